@@ -1,0 +1,1 @@
+//! Aligned reading, backpressured writing and checkpoints for stream connectors.

@@ -1,0 +1,1 @@
+//! Line files as a stream source and an exactly-once sink.

@@ -1,0 +1,1 @@
+//! An aligned Kafka source and an exactly-once Kafka sink.

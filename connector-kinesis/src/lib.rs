@@ -1,0 +1,1 @@
+//! A Kinesis source that follows reshards, and a rate-limited, aggregating sink.

@@ -1,0 +1,1 @@
+//! An aligned Pulsar source and a backpressuring Pulsar sink.

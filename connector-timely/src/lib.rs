@@ -1,0 +1,1 @@
+//! Runs stream connectors on timely dataflow, across workers and processes.

@@ -1,0 +1,1 @@
+//! The connector command: aligned, resumable copies between streams and files.

@@ -1,0 +1,1 @@
+//! Real servers, a behaviour suite, a simulator and faults for testing stream connectors.
