@@ -1,0 +1,203 @@
+//! The record that sources give and sinks take.
+
+use std::{any::Any, fmt, sync::Arc};
+
+use bytes::Bytes;
+
+use crate::{SplitId, Timestamp, source::Origin};
+
+/// A key, a value, headers and a timestamp, and where they were read.
+///
+/// A null key or value differs from an empty one. Cloning copies no payload. The bytes of a record
+/// that was read are a view into its fetch, so copy what you keep for long. Equality ignores the
+/// split and position.
+#[derive(Clone, Default)]
+pub struct Record {
+    key: Option<Bytes>,
+    value: Option<Bytes>,
+    headers: Box<[Header]>,
+    // Two fields in place of an `Option`, so that the flag shares a word with `index`.
+    millis: i64,
+    timed: bool,
+    index: u32,
+    origin: Option<Arc<Origin>>,
+}
+
+/// One header of a record. Keys may repeat, and their order is kept.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Header {
+    key: Bytes,
+    value: Option<Bytes>,
+}
+
+impl Header {
+    /// A header with a value, or with a null one.
+    pub fn new(key: impl Into<Bytes>, value: Option<Bytes>) -> Self {
+        let key = key.into();
+        Self { key, value }
+    }
+
+    /// The key. It is usually UTF-8, but servers don't check.
+    pub fn key(&self) -> &Bytes {
+        &self.key
+    }
+
+    /// The value, unless it is null.
+    pub fn value(&self) -> Option<&Bytes> {
+        self.value.as_ref()
+    }
+}
+
+impl Record {
+    /// A record with this value and nothing else.
+    #[inline]
+    pub fn new(value: impl Into<Bytes>) -> Self {
+        Self::from_parts(None, Some(value.into()), None)
+    }
+
+    /// A record in which any part may be absent.
+    #[inline]
+    pub fn from_parts(
+        key: Option<Bytes>,
+        value: Option<Bytes>,
+        timestamp: Option<Timestamp>,
+    ) -> Self {
+        Self {
+            key,
+            value,
+            headers: Box::default(),
+            millis: timestamp.map_or(0, Timestamp::as_millis),
+            timed: timestamp.is_some(),
+            index: 0,
+            origin: None,
+        }
+    }
+
+    /// Replaces the key.
+    #[must_use]
+    pub fn with_key(mut self, key: impl Into<Bytes>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    /// Replaces the value.
+    #[must_use]
+    pub fn with_value(mut self, value: impl Into<Bytes>) -> Self {
+        self.value = Some(value.into());
+        self
+    }
+
+    /// Replaces or removes the timestamp.
+    #[must_use]
+    #[inline]
+    pub fn with_timestamp(mut self, timestamp: impl Into<Option<Timestamp>>) -> Self {
+        self.set_timestamp(timestamp.into());
+        self
+    }
+
+    /// Replaces the headers.
+    #[must_use]
+    pub fn with_headers(mut self, headers: impl IntoIterator<Item = Header>) -> Self {
+        self.headers = headers.into_iter().collect();
+        self
+    }
+
+    /// The key, unless it is null.
+    #[inline]
+    pub fn key(&self) -> Option<&Bytes> {
+        self.key.as_ref()
+    }
+
+    /// The value, unless it is null.
+    #[inline]
+    pub fn value(&self) -> Option<&Bytes> {
+        self.value.as_ref()
+    }
+
+    /// The headers, in order.
+    #[inline]
+    pub fn headers(&self) -> &[Header] {
+        &self.headers
+    }
+
+    /// The event time: what the source's time extractor gave, or else the system's own timestamp.
+    #[inline]
+    pub fn timestamp(&self) -> Option<Timestamp> {
+        self.timed.then_some(Timestamp::from_millis(self.millis))
+    }
+
+    /// The split that the record was read from.
+    #[inline]
+    pub fn split(&self) -> Option<&SplitId> {
+        self.origin.as_deref().map(Origin::split)
+    }
+
+    /// Where the record stands in its split, as its system writes it: an offset, a line number.
+    pub fn position(&self) -> Option<&dyn fmt::Display> {
+        self.origin.as_deref()?.display(self.index as usize)
+    }
+
+    /// The position as the source's own type, such as Kafka's. `None` for another source's record.
+    pub fn position_as<P: Any>(&self) -> Option<&P> {
+        self.origin.as_deref()?.typed(self.index as usize)
+    }
+
+    /// The bytes in the key, the value and the headers.
+    #[inline]
+    pub fn size(&self) -> usize {
+        let len = |bytes: &Option<Bytes>| bytes.as_ref().map_or(0, Bytes::len);
+        let headers = self.headers.iter();
+        let headers: usize = headers.map(|each| each.key.len() + len(&each.value)).sum();
+        len(&self.key) + len(&self.value) + headers
+    }
+
+    /// The memory that the record takes in a buffer.
+    #[inline]
+    pub(crate) fn footprint(&self) -> usize {
+        size_of::<Self>() + size_of_val(&*self.headers) + self.size()
+    }
+
+    #[inline]
+    pub(crate) fn set_timestamp(&mut self, timestamp: Option<Timestamp>) {
+        self.millis = timestamp.map_or(0, Timestamp::as_millis);
+        self.timed = timestamp.is_some();
+    }
+
+    #[inline]
+    pub(crate) fn set_origin(&mut self, origin: Arc<Origin>, index: u32) {
+        self.origin = Some(origin);
+        self.index = index;
+    }
+
+    /// Copies the payload, so that the record no longer keeps a larger buffer alive.
+    pub(crate) fn detach(&mut self) {
+        let headers = self.headers.iter_mut();
+        let headers = headers.flat_map(|each| [Some(&mut each.key), each.value.as_mut()]);
+        let parts = [self.key.as_mut(), self.value.as_mut()];
+        for bytes in parts.into_iter().chain(headers).flatten() {
+            *bytes = Bytes::copy_from_slice(bytes);
+        }
+    }
+}
+
+impl PartialEq for Record {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.key, &self.value, &self.headers, self.timestamp())
+            == (&other.key, &other.value, &other.headers, other.timestamp())
+    }
+}
+
+impl Eq for Record {}
+
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Record")
+            .field("key", &self.key)
+            .field("value", &self.value)
+            .field("headers", &self.headers)
+            .field("timestamp", &self.timestamp())
+            .field("split", &self.split())
+            .field("position", &self.position().map(ToString::to_string))
+            .finish()
+    }
+}

@@ -1,0 +1,178 @@
+//! The traits that a source connector implements.
+
+use std::{sync::Arc, task::Waker, time::Duration};
+
+use async_trait::async_trait;
+use bytesize::ByteSize;
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{Discovery, Fetch, Position, Split, SplitId, SplitKey, Stop};
+use crate::{Error, Result};
+
+/// The settings of a source. For a small one, implement [`SimpleSource`](super::SimpleSource).
+///
+/// The base does the buffering, pausing, watermarks, retries, metrics and snapshots. A connector
+/// lists splits and fetches from them.
+#[async_trait]
+pub trait Source: Sized + Send + Sync + 'static {
+    /// What is stored with a split and never changes, such as a topic's id. Never a secret.
+    type Details: Clone + Serialize + DeserializeOwned + Send + Sync + 'static;
+
+    /// A place in a split.
+    type Position: Position;
+
+    /// The word for a position in messages, such as `offset` or `line`.
+    const POSITION_NAME: &'static str = "position";
+
+    /// The version of the stored form of `Details` and `Position`.
+    ///
+    /// Both must still read every older form. A snapshot with a newer version is refused.
+    const FORMAT_VERSION: u32 = 1;
+
+    /// The system's name, such as `kafka`. It labels metrics, and a restore must find the same.
+    fn kind(&self) -> &'static str;
+
+    /// Where the read ends. With `None` it is followed for ever.
+    fn stop(&self) -> Option<Stop>;
+
+    /// How often an unbounded read looks for new splits. `None` looks only when a split closes.
+    fn discovery_interval(&self) -> Option<Duration> {
+        Some(Duration::from_secs(30))
+    }
+
+    /// Whether a stored split belongs to these settings. One that doesn't stops a restore, unless
+    /// the user allows dropping state.
+    fn covers(&self, _split: &Split<Self>) -> bool {
+        true
+    }
+
+    /// Checks the settings and connects. Errors here and in the first discovery aren't retried, so
+    /// that a wrong address fails promptly.
+    async fn connect(
+        self: Arc<Self>,
+        context: SourceContext,
+    ) -> Result<Box<dyn SourceClient<Self>>>;
+}
+
+/// A connected source. Each request that it makes must have a timeout.
+#[async_trait]
+pub trait SourceClient<S: Source>: Send + Sync + 'static {
+    /// Lists the splits: at the start, periodically, and after a split closes.
+    async fn discover(&self, discovery: &mut Discovery<S>) -> Result<()>;
+
+    /// Makes a reader with no splits. It is made again after one fails with a retryable error.
+    async fn reader(&self) -> Result<Box<dyn SplitReader<S>>>;
+
+    /// How readers are run.
+    fn fetching(&self) -> Fetching {
+        Fetching::default()
+    }
+
+    /// Tells the server the positions of a completed checkpoint.
+    ///
+    /// Calls never overlap or go back, and some checkpoints may be left out. A failure is logged.
+    async fn commit(&self, _splits: &[Split<S>]) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Fetches from any number of splits. With one cursor per split, use
+/// [`CursorReader`](super::CursorReader).
+///
+/// A split is paused except while the reader holds a [`Fetch`] for it, and it holds at most one per
+/// split. So the base decides what is fetched and how much, and a pause costs nothing.
+#[async_trait]
+pub trait SplitReader<S: Source>: Send + 'static {
+    /// Adds a paused split, to be read from its position. Don't wait for a server here.
+    fn add(&mut self, key: SplitKey, split: Split<S>) -> Result<()>;
+
+    /// Forgets a split and its unanswered fetch. The same split may come back under a new key, at
+    /// an earlier position.
+    fn remove(&mut self, key: SplitKey);
+
+    /// Resumes a split until `fetch` is handed back.
+    fn resume(&mut self, fetch: Fetch<S::Position>);
+
+    /// Waits until some fetches can be answered, and hands them back.
+    ///
+    /// Answer as soon as there are records. Answer a split that has none as
+    /// [`CaughtUp`](super::FetchStatus::CaughtUp) about every [`SourceContext::max_wait`].
+    ///
+    /// **This must be cancel-safe:** the future is dropped whenever a command arrives, so keep
+    /// work in progress in `self`. After a retryable error the base drops this reader, backs off,
+    /// and adds the splits to a new one. To fail one split alone, use [`Fetch::fail`].
+    async fn fetch(&mut self) -> Result<Vec<Fetch<S::Position>>>;
+
+    /// For a reader whose `fetch` blocks its own thread: a waker that makes the current call, or
+    /// else the next, return early with whatever it has.
+    fn interrupter(&self) -> Option<Waker> {
+        None
+    }
+}
+
+/// How a source's readers are run. The default is one reader for all splits, on a Tokio task.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Fetching {
+    pub(crate) per_split: bool,
+    pub(crate) own_thread: bool,
+    pub(crate) unpausable: bool,
+}
+
+impl Fetching {
+    /// Makes one reader for each split.
+    #[must_use]
+    pub fn per_split(mut self) -> Self {
+        self.per_split = true;
+        self
+    }
+
+    /// Gives each reader its own thread, on which `fetch` may block.
+    #[must_use]
+    pub fn own_thread(mut self) -> Self {
+        self.own_thread = true;
+        self
+    }
+
+    /// Declares that the reader can't pause single splits, and answers with fetches of its own
+    /// making. Aligning such a source needs
+    /// [`allow_unaligned_source_splits`](super::ReaderBuilder::allow_unaligned_source_splits).
+    #[must_use]
+    pub fn unpausable(mut self) -> Self {
+        self.unpausable = true;
+        self
+    }
+}
+
+/// What a source is told about the reader that runs it.
+#[derive(Debug, Clone)]
+pub struct SourceContext {
+    pub(crate) name: Arc<str>,
+    pub(crate) kind: &'static str,
+    pub(crate) max_wait: Duration,
+    pub(crate) buffer: ByteSize,
+}
+
+impl SourceContext {
+    /// The name under which the source was given to the reader.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// How long a fetch for a quiet split should wait before it answers. It follows the idle timeout.
+    pub fn max_wait(&self) -> Duration {
+        self.max_wait
+    }
+
+    /// The reader's memory budget, by which to scale a client's own buffers.
+    pub fn buffer(&self) -> ByteSize {
+        self.buffer
+    }
+
+    /// Logs and counts a loss of records that the user has allowed to be skipped.
+    pub fn skipped(&self, split: &str, loss: &Error) {
+        let split = SplitId::new(self.name.clone(), split);
+        tracing::warn!("{split}: skipping lost records: {loss:#}");
+        let labels = crate::telemetry::split_labels(self.kind, &split);
+        metrics::counter!("connector_data_loss_total", labels).increment(1);
+    }
+}

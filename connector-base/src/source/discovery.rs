@@ -1,0 +1,51 @@
+//! One round of listing a source's splits.
+
+use std::collections::BTreeMap;
+
+use super::{Source, Split};
+
+/// What is already known about a source's splits, and what a round of discovery finds.
+pub struct Discovery<S: Source> {
+    pub(crate) first: bool,
+    pub(crate) needs_bounds: bool,
+    pub(crate) known: BTreeMap<String, Split<S>>,
+    pub(crate) listed: Vec<Split<S>>,
+    pub(crate) retired: Vec<String>,
+}
+
+impl<S: Source> Discovery<S> {
+    /// Whether this is the job's very first listing, with no checkpoint before it.
+    ///
+    /// Only then does the user's start setting apply, and it must be resolved to positions now.
+    /// Splits found later start at their beginning.
+    pub fn is_first(&self) -> bool {
+        self.first
+    }
+
+    /// Whether the source's stop must be resolved now for known splits too.
+    ///
+    /// If so, list every split with its bound. Otherwise known splits keep the bound they have.
+    pub fn needs_bounds(&self) -> bool {
+        self.needs_bounds
+    }
+
+    /// The known split of this name. Its position is as of the restore, or of its end.
+    pub fn get(&self, name: &str) -> Option<&Split<S>> {
+        self.known.get(name)
+    }
+
+    /// Every known split, closed ones too, in order of name.
+    pub fn known(&self) -> impl Iterator<Item = &Split<S>> {
+        self.known.values()
+    }
+
+    /// Lists a split. A known one keeps its details, position and parents, and may be left out.
+    pub fn add(&mut self, split: Split<S>) {
+        self.listed.push(split);
+    }
+
+    /// Stops reading a known split and forgets it. Do this only when it can never be listed again.
+    pub fn retire(&mut self, name: impl Into<String>) {
+        self.retired.push(name.into());
+    }
+}

@@ -1,0 +1,149 @@
+//! A split, as a connector describes it.
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::Source;
+
+/// Names a split: its source's name, and its own name within that source.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SplitId {
+    source: Arc<str>,
+    name: Arc<str>,
+}
+
+impl SplitId {
+    /// The split called `name` in the source called `source`.
+    pub fn new(source: impl Into<Arc<str>>, name: impl Into<Arc<str>>) -> Self {
+        Self {
+            source: source.into(),
+            name: name.into(),
+        }
+    }
+
+    /// The name under which the source was given to the reader.
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// The split's name, such as `orders-3` or a file's path.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl fmt::Display for SplitId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} split {}", self.source, self.name)
+    }
+}
+
+/// A place in a split that means "resume here".
+///
+/// One is kept per buffered record, so it should be small and cheap to clone. It is stored in
+/// checkpoints as JSON. `Display` shows the record that the position follows, as its system's
+/// users know it: an offset, a sequence number, a line number.
+pub trait Position:
+    Clone + fmt::Display + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+impl<T> Position for T where
+    T: Clone + fmt::Display + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+/// One ordered part of a source, such as a partition, a shard or a file.
+pub struct Split<S: Source> {
+    pub(crate) name: String,
+    pub(crate) details: S::Details,
+    pub(crate) position: S::Position,
+    pub(crate) bound: Option<S::Position>,
+    pub(crate) parents: Vec<String>,
+    pub(crate) closed: bool,
+}
+
+impl<S: Source> Split<S> {
+    /// A split to be read from `position`. Its name must be the same in every run.
+    pub fn new(name: impl Into<String>, details: S::Details, position: S::Position) -> Self {
+        Self {
+            name: name.into(),
+            details,
+            position,
+            bound: None,
+            parents: Vec::new(),
+            closed: false,
+        }
+    }
+
+    /// Where a bounded read ends. It is stored, and the connector's reader compares against it.
+    #[must_use]
+    pub fn with_bound(mut self, bound: impl Into<Option<S::Position>>) -> Self {
+        self.bound = bound.into();
+        self
+    }
+
+    /// Splits that must be closed before this one is read. Names never listed are ignored.
+    #[must_use]
+    pub fn with_parents(mut self, parents: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.parents = parents.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Lists the split as already closed, so that it is remembered and never read.
+    #[must_use]
+    pub fn closed(mut self) -> Self {
+        self.closed = true;
+        self
+    }
+
+    /// The name, unique in its source.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What the connector stored with the split when it was first listed.
+    pub fn details(&self) -> &S::Details {
+        &self.details
+    }
+
+    /// Where reading resumes.
+    pub fn position(&self) -> &S::Position {
+        &self.position
+    }
+
+    /// Where a bounded read ends.
+    pub fn bound(&self) -> Option<&S::Position> {
+        self.bound.as_ref()
+    }
+
+    /// The splits that come before this one.
+    pub fn parents(&self) -> &[String] {
+        &self.parents
+    }
+
+    /// Whether it has been read to an end after which no record can come.
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+}
+
+impl<S: Source> Clone for Split<S> {
+    fn clone(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            details: self.details.clone(),
+            position: self.position.clone(),
+            bound: self.bound.clone(),
+            parents: self.parents.clone(),
+            closed: self.closed,
+        }
+    }
+}
+
+impl<S: Source> fmt::Debug for Split<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Split({:?} at {})", self.name, self.position)
+    }
+}
