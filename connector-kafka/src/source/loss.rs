@@ -1,0 +1,106 @@
+//! Records that were still to be read and are gone, and what either read path does about it.
+
+use connector_base::{
+    Error, ErrorKind, Result,
+    source::{Fetch, FetchStatus},
+};
+
+use super::{KafkaPartition, KafkaPosition, ReadPlan, TopicId};
+
+const ADVICE: &str = "to read on without them, turn on `skip_lost_records` \
+                      (the option `skip.lost.records=true`)";
+
+/// A loss in one partition, and the offset at which reading can go on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Loss {
+    /// The offset `wanted` is outside the log, which runs from `start` to before `end`.
+    OutOfRange { wanted: i64, start: i64, end: i64 },
+    /// A new leader's log parts at the offset `end` from the one that was read up to `wanted`.
+    Truncated { wanted: i64, end: i64 },
+}
+
+impl Loss {
+    fn describe(self, partition: &KafkaPartition) -> String {
+        match self {
+            Self::OutOfRange { wanted, start, .. } if wanted < start => format!(
+                "offset {wanted} of {partition} is gone: the log now starts at {start}, so offsets \
+                 {wanted} to {} were deleted before they were read",
+                start - 1
+            ),
+            Self::OutOfRange { wanted, start, end } => format!(
+                "offset {wanted} is past the end of {partition}, whose log starts at {start} and \
+                 ends at {end}: records were lost to a truncation, or the offset is another log's"
+            ),
+            Self::Truncated { wanted, end } => format!(
+                "{partition} was truncated to offset {end} after it was read up to {wanted}: \
+                 the records from there on were lost or replaced"
+            ),
+        }
+    }
+
+    fn resume(self) -> i64 {
+        match self {
+            Self::OutOfRange { wanted, start, .. } if wanted < start => start,
+            Self::OutOfRange { end, .. } | Self::Truncated { end, .. } => end,
+        }
+    }
+}
+
+impl ReadPlan {
+    /// The error for `loss`. If the user allows skipping, it is counted instead, and this gives
+    /// the position from which to read on.
+    pub(crate) fn lost(&self, partition: &KafkaPartition, loss: Loss) -> Result<KafkaPosition> {
+        self.report(partition, loss.describe(partition))?;
+        Ok(KafkaPosition::before(loss.resume()))
+    }
+
+    /// Answers a fetch for a partition whose topic now has the id `current`, or was deleted.
+    ///
+    /// If the user allows skipping, the split closes. That starts a discovery, which counts the
+    /// loss and lists the new topic in its place.
+    pub(crate) fn topic_gone(
+        &self,
+        partition: &KafkaPartition,
+        current: Option<TopicId>,
+        fetch: &mut Fetch<KafkaPosition>,
+    ) {
+        if self.skip_lost_records {
+            fetch.set_status(FetchStatus::Closed);
+        } else {
+            fetch.fail(refusal(describe_gone(partition, current)));
+        }
+    }
+
+    /// As [`lost`](Self::lost), for a topic that discovery finds deleted or made again.
+    pub(super) fn lost_topic(
+        &self,
+        partition: &KafkaPartition,
+        current: Option<TopicId>,
+    ) -> Result<()> {
+        self.report(partition, describe_gone(partition, current))
+    }
+
+    fn report(&self, partition: &KafkaPartition, what: String) -> Result<()> {
+        if !self.skip_lost_records {
+            return Err(refusal(what));
+        }
+        let loss = Error::new(ErrorKind::DataLoss, what);
+        self.context.skipped(&partition.to_string(), &loss);
+        Ok(())
+    }
+}
+
+fn refusal(what: String) -> Error {
+    Error::new(ErrorKind::DataLoss, format!("{what}; {ADVICE}"))
+}
+
+fn describe_gone(partition: &KafkaPartition, current: Option<TopicId>) -> String {
+    let topic = &partition.topic;
+    match (partition.topic_id, current) {
+        (Some(old), Some(new)) => format!(
+            "topic {topic:?} was deleted and made again (its id was {old} and is now {new}), so \
+             the stored offsets don't apply and any unread records are gone"
+        ),
+        _ => format!("topic {topic:?} was deleted, so any unread records are gone"),
+    }
+}
