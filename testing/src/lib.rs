@@ -1,1 +1,43 @@
 //! Real servers, a behaviour suite, a simulator and faults for testing stream connectors.
+//!
+//! ```
+//! use connector_testing::{Kafka, unique_name};
+//!
+//! let address = Kafka::shared().address();
+//! let topic = unique_name("orders");
+//! # assert!(std::net::TcpStream::connect(address).is_ok());
+//! ```
+//!
+//! This is test code: what can't be done panics, with a message that names the cause. Calls that
+//! block need no runtime, and are safe inside one. The crate runs on Unix; [`Usage`] needs Linux.
+
+mod background;
+mod certificates;
+mod names;
+mod program;
+mod proxy;
+mod servers;
+mod usage;
+mod wait;
+
+pub use certificates::Certificates;
+pub use names::unique_name;
+pub use program::Program;
+pub use proxy::Proxy;
+pub use servers::{
+    Kafka, KafkaBuilder, Kinesis, KinesisBuilder, Node, Private, Pulsar, PulsarBuilder, S3,
+    fetch_servers,
+};
+pub use usage::Usage;
+pub use wait::{PATIENCE, eventually, eventually_blocking, in_time};
+
+/// Sends `tracing` events to the test's captured output. `RUST_LOG` picks them; the default is `warn`.
+pub fn init_logging() {
+    use tracing_subscriber::EnvFilter;
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn"));
+    // An earlier test of the same process may have installed it.
+    let _ = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_test_writer()
+        .try_init();
+}

@@ -1,0 +1,5 @@
+//! Downloads the test servers ahead of time.
+
+fn main() {
+    connector_testing::fetch_servers();
+}

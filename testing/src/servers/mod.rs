@@ -1,0 +1,62 @@
+//! Real servers: found through the environment, or started as containers or local processes.
+
+pub(crate) mod cache;
+mod cleanup;
+mod container;
+mod http;
+pub(crate) mod java;
+mod kafka;
+mod kinesis;
+mod node;
+mod port;
+mod private;
+mod pulsar;
+mod s3;
+
+pub(crate) use cleanup::Scratch;
+pub use kafka::{Kafka, KafkaBuilder};
+pub use kinesis::{Kinesis, KinesisBuilder};
+pub use node::Node;
+pub(crate) use port::Port;
+pub use private::Private;
+pub use pulsar::{Pulsar, PulsarBuilder};
+pub use s3::S3;
+
+/// Downloads whichever servers the cache lacks. Starting a server does so too; this lets a script
+/// do it ahead of time.
+pub fn fetch_servers() {
+    std::thread::scope(|scope| {
+        // One after the other, since Maven doesn't lock its own repository.
+        scope.spawn(|| [cache::Jars::Kafka, cache::Jars::Pulsar].map(cache::Jars::class_path));
+        scope.spawn(kinesis::package);
+        scope.spawn(s3::python);
+    });
+}
+
+/// The server that a process shares: from `variable`, else a container, else a local process.
+/// What is started here lives until the process ends.
+fn find_or_start<S: 'static>(
+    variable: &str,
+    at: impl FnOnce(&str) -> S,
+    container: impl FnOnce() -> Option<String>,
+    process: impl FnOnce() -> Private<S>,
+) -> &'static S {
+    let given = std::env::var(variable)
+        .ok()
+        .filter(|value| !value.is_empty());
+    match given.or_else(container) {
+        Some(address) => Box::leak(Box::new(at(&address))),
+        None => Box::leak(Box::new(process())),
+    }
+}
+
+/// The lines of a Java properties file. A later setting replaces an earlier one.
+fn properties(defaults: &str, settings: &[(String, String)]) -> String {
+    let lines = settings.iter().map(|(name, value)| {
+        format!(
+            "{name}={}\n",
+            value.replace('\\', "\\\\").replace('\n', "\\n")
+        )
+    });
+    std::iter::once(defaults.to_owned()).chain(lines).collect()
+}

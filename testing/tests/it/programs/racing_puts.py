@@ -1,0 +1,17 @@
+"""URL: prints the sorted statuses of eight puts that race to create one object."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
+url = urlsplit(sys.argv[1])
+
+
+def put(number: int) -> int:
+    connection = HTTPConnection(url.netloc)
+    connection.request("PUT", url.path, bytes([number]) * 500_000, {"If-None-Match": "*"})
+    return connection.getresponse().status
+
+
+print(*sorted(ThreadPoolExecutor(8).map(put, range(8))))
