@@ -1,6 +1,7 @@
 //! Each server, tried with its makers' own client.
 
 use std::fs::read_to_string;
+use std::io::Write;
 use std::net::TcpStream;
 
 use connector_testing::{Kafka, Kinesis, Program, Pulsar, S3, unique_name};
@@ -130,15 +131,11 @@ fn a_secure_pulsar_takes_its_token_over_tls_and_refuses_a_client_with_none() {
     let ca = pulsar.certificates().ca().display().to_string();
     let read = pulsar_client().run([pulsar.tls_url(), "topic", "hello", &ca, &pulsar.token()]);
     assert_eq!(read, "hello\n");
-    let refused = pulsar_client()
-        .command()
-        .args([pulsar.url(), "topic", "x"])
-        .output()
-        .unwrap();
-    assert!(
-        String::from_utf8_lossy(&refused.stderr).contains("Authentication"),
-        "{refused:?}"
-    );
+
+    let mut web = TcpStream::connect(pulsar.admin_url().trim_start_matches("http://")).unwrap();
+    web.write_all(b"GET /admin/v2/tenants HTTP/1.0\r\n\r\n").unwrap();
+    let reply = std::io::read_to_string(web).unwrap();
+    assert!(reply.starts_with("HTTP/1.1 401"), "{reply}");
 }
 
 #[test]
