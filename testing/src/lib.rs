@@ -11,8 +11,11 @@
 //! This is test code: what can't be done panics, with a message that names the cause. Calls that
 //! block need no runtime, and are safe inside one. The crate runs on Unix; [`Usage`] needs Linux.
 
+pub mod suite;
+
 mod background;
 mod certificates;
+mod memory;
 mod names;
 mod program;
 mod proxy;
@@ -21,6 +24,7 @@ mod usage;
 mod wait;
 
 pub use certificates::Certificates;
+pub use memory::{MemorySink, MemorySource, MemoryStream};
 pub use names::unique_name;
 pub use program::Program;
 pub use proxy::Proxy;

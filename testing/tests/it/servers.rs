@@ -133,7 +133,8 @@ fn a_secure_pulsar_takes_its_token_over_tls_and_refuses_a_client_with_none() {
     assert_eq!(read, "hello\n");
 
     let mut web = TcpStream::connect(pulsar.admin_url().trim_start_matches("http://")).unwrap();
-    web.write_all(b"GET /admin/v2/tenants HTTP/1.0\r\n\r\n").unwrap();
+    web.write_all(b"GET /admin/v2/tenants HTTP/1.0\r\n\r\n")
+        .unwrap();
     let reply = std::io::read_to_string(web).unwrap();
     assert!(reply.starts_with("HTTP/1.1 401"), "{reply}");
 }
