@@ -5,6 +5,7 @@ pub mod sink;
 pub mod source;
 
 mod error;
+mod json;
 mod record;
 mod secret;
 mod telemetry;
@@ -14,6 +15,7 @@ pub use async_trait::async_trait;
 pub use bytes::Bytes;
 pub use bytesize::ByteSize;
 pub use error::{Error, ErrorKind, Result};
+pub use json::JsonField;
 pub use record::{Header, Record};
 pub use secret::Secret;
 pub use source::{SplitId, Start, Stop};

@@ -1,14 +1,13 @@
 //! Event time.
 
+mod parse;
+
 use std::{
     fmt,
-    str::FromStr,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use serde::{Deserialize, Serialize};
-
-use crate::{Error, ErrorKind, Result};
 
 /// A point in time, in milliseconds since the Unix epoch. Arithmetic on it saturates.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -68,17 +67,5 @@ impl fmt::Display for Timestamp {
             Ok(time) => write!(f, "{time}"),
             Err(_) => write!(f, "{} ms after 1970", self.0),
         }
-    }
-}
-
-/// Reads RFC 3339.
-impl FromStr for Timestamp {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let time = text.parse::<jiff::Timestamp>().map_err(|cause| {
-            Error::new(ErrorKind::InvalidData, format!("{text:?} is not a time")).with_source(cause)
-        })?;
-        Ok(Self(time.as_millisecond()))
     }
 }

@@ -1,0 +1,372 @@
+//! Reading one field of a JSON value without building a tree.
+
+use std::{borrow::Cow, ops::Range, sync::Arc};
+
+use bytes::Bytes;
+
+use crate::{Error, ErrorKind, Record, Result, Timestamp};
+
+/// A field of records whose values are JSON objects, to be read as a time or as a key.
+///
+/// One pass over the value finds the field, and allocates nothing unless its name or text has
+/// escapes. That pass refuses a value that is cut off, is followed by more text, or nests more than
+/// [`MAX_DEPTH`](Self::MAX_DEPTH) deep. It doesn't check the spelling of other fields. If a name
+/// repeats, the last one counts.
+///
+/// ```
+/// use connector_base::{JsonField, Record, Timestamp};
+///
+/// let record = Record::new(r#"{"order": {"id": 7, "placed": "1970-01-01T00:00:01Z"}}"#);
+/// let placed = JsonField::new("order.placed").time(&record)?;
+/// assert_eq!(placed, Some(Timestamp::from_millis(1000)));
+/// assert_eq!(JsonField::new("order.id").key(&record)?.unwrap(), "7");
+/// # Ok::<(), connector_base::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct JsonField {
+    path: Arc<str>,
+}
+
+impl JsonField {
+    /// How deep objects and arrays may nest.
+    pub const MAX_DEPTH: usize = 1000;
+
+    /// The field at `path`. `a.b` is the field `b` of the object `a`, or a field named `a.b`.
+    pub fn new(path: impl AsRef<str>) -> Self {
+        let path = path.as_ref().into();
+        Self { path }
+    }
+
+    /// The field as a time, in any spelling that [`Timestamp`] parses.
+    ///
+    /// A record with a null value has no time. A field that is missing or null is an error.
+    pub fn time(&self, record: &Record) -> Result<Option<Timestamp>> {
+        let Some(value) = record.value() else {
+            return Ok(None);
+        };
+        let time = match &value[self.find(value)?] {
+            quoted @ [b'"', ..] => String::from_utf8_lossy(&self.text(quoted)?).parse(),
+            other => Timestamp::from_number(other),
+        };
+        time.map(Some)
+            .map_err(|error| error.context(format_args!("field {:?}", self.path)))
+    }
+
+    /// The field as a key: a string's text, no key for `null`, and anything else as it is written.
+    ///
+    /// A record with a null value gives its own key, so that it still deletes what it did. A
+    /// missing field is an error.
+    pub fn key(&self, record: &Record) -> Result<Option<Bytes>> {
+        let Some(value) = record.value() else {
+            return Ok(record.key().cloned());
+        };
+        Ok(match &value[self.find(value)?] {
+            b"null" => None,
+            quoted @ [b'"', ..] => Some(match self.text(quoted)? {
+                Cow::Borrowed(text) => value.slice_ref(text),
+                Cow::Owned(text) => text.into(),
+            }),
+            other => Some(value.slice_ref(other)),
+        })
+    }
+
+    fn find(&self, json: &[u8]) -> Result<Range<usize>> {
+        let mut scanner = Scanner { json, at: 0 };
+        match scanner.document(self.path.as_bytes()) {
+            Ok(Some(found)) => Ok(found),
+            Ok(None) => Err(self.refusal(Fault::Missing, json, 0)),
+            Err(fault) => Err(self.refusal(fault, json, scanner.at)),
+        }
+    }
+
+    fn text<'a>(&self, quoted: &'a [u8]) -> Result<Cow<'a, [u8]>> {
+        unquote(quoted).ok_or_else(|| self.refusal(Fault::Escape, quoted, 0))
+    }
+
+    #[cold]
+    fn refusal(&self, fault: Fault, json: &[u8], at: usize) -> Error {
+        const SHOWN: usize = 60;
+        let (kind, why) = (ErrorKind::InvalidData, |text: &str| text.to_owned());
+        let (kind, why) = match fault {
+            Fault::Missing => (kind, why("the value has no such field")),
+            Fault::NoObject => (kind, why("the value is not a JSON object")),
+            Fault::Escape => (kind, why("it has an invalid escape")),
+            Fault::Syntax if at >= json.len() => (kind, why("the JSON is cut off")),
+            Fault::Syntax => (kind, format!("the JSON is invalid at byte {}", at + 1)),
+            Fault::TooDeep => (
+                ErrorKind::TooLarge,
+                format!("the JSON nests more than {} deep", Self::MAX_DEPTH),
+            ),
+        };
+        let start = String::from_utf8_lossy(&json[..json.len().min(SHOWN)]);
+        let start = start.replace(char::is_control, "\u{fffd}");
+        let more = if json.len() > SHOWN { "..." } else { "" };
+        let message = format!("can't read field {:?}: {why}: {start}{more}", self.path);
+        Error::new(kind, message)
+    }
+}
+
+/// The text of a JSON string, given with its quotes.
+fn unquote(quoted: &[u8]) -> Option<Cow<'_, [u8]>> {
+    if quoted.contains(&b'\\') {
+        let text: String = serde_json::from_slice(quoted).ok()?;
+        return Some(text.into_bytes().into());
+    }
+    Some(quoted[1..quoted.len() - 1].into())
+}
+
+#[derive(Clone, Copy)]
+enum Fault {
+    Missing,
+    NoObject,
+    Escape,
+    Syntax,
+    TooDeep,
+}
+
+type Scanned<T> = std::result::Result<T, Fault>;
+
+struct Scanner<'a> {
+    json: &'a [u8],
+    at: usize,
+}
+
+impl Scanner<'_> {
+    fn document(&mut self, path: &[u8]) -> Scanned<Option<Range<usize>>> {
+        if self.json.starts_with("\u{feff}".as_bytes()) {
+            self.at = 3;
+        }
+        if self.peek() != Some(b'{') {
+            return Err(Fault::NoObject);
+        }
+        let found = self.object(path, 1)?;
+        self.peek().map_or(Ok(found), |_| Err(Fault::Syntax))
+    }
+
+    /// Passes the object that starts here. It recurses only along `path`.
+    fn object(&mut self, path: &[u8], depth: usize) -> Scanned<Option<Range<usize>>> {
+        let mut found = None;
+        self.at += 1;
+        if self.eat(b'}') {
+            return Ok(None);
+        }
+        loop {
+            if self.peek() != Some(b'"') {
+                return Err(Fault::Syntax);
+            }
+            let start = self.at;
+            let rest = if self.string()? {
+                unquote(&self.json[start..self.at]).and_then(|name| path.strip_prefix(&*name))
+            } else {
+                let name = &self.json[start + 1..self.at - 1];
+                // Most names differ in their first byte, which saves a call to compare them.
+                let alike = name.is_empty() || name.first() == path.first();
+                alike.then(|| path.strip_prefix(name)).flatten()
+            };
+            if !self.eat(b':') {
+                return Err(Fault::Syntax);
+            }
+            match (rest, self.peek()) {
+                (Some([b'.', inner @ ..]), Some(b'{')) if depth < JsonField::MAX_DEPTH => {
+                    found = self.object(inner, depth + 1)?.or(found);
+                }
+                (Some([]), _) => found = Some(self.value(depth)?),
+                _ => _ = self.value(depth)?,
+            }
+            if !self.eat(b',') {
+                return self.eat(b'}').then_some(found).ok_or(Fault::Syntax);
+            }
+        }
+    }
+
+    #[inline]
+    fn value(&mut self, depth: usize) -> Scanned<Range<usize>> {
+        let start = self.at;
+        match self.json.get(start) {
+            Some(b'"') => drop(self.string()?),
+            Some(b'{' | b'[') => self.nested(depth)?,
+            _ => {
+                let in_word = |byte: &&u8| matches!(byte, b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' | b'+' | b'-' | b'.');
+                self.at += self.json[start..].iter().take_while(in_word).count();
+            }
+        }
+        (self.at > start)
+            .then_some(start..self.at)
+            .ok_or(Fault::Syntax)
+    }
+
+    fn nested(&mut self, outer: usize) -> Scanned<()> {
+        let mut depth = outer;
+        loop {
+            match self.json.get(self.at).ok_or(Fault::Syntax)? {
+                b'"' => {
+                    self.string()?;
+                    continue;
+                }
+                b'{' | b'[' if depth == JsonField::MAX_DEPTH => return Err(Fault::TooDeep),
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' => depth -= 1,
+                _ => {}
+            }
+            self.at += 1;
+            if depth == outer {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Passes the string that starts here, and says whether it has escapes.
+    #[inline]
+    fn string(&mut self) -> Scanned<bool> {
+        /// Names are short, and a vector search pays only past this many bytes.
+        const NEAR: usize = 8;
+        let mut escaped = false;
+        self.at += 1;
+        loop {
+            let rest = self.json.get(self.at..).unwrap_or_default();
+            let near = rest
+                .iter()
+                .take(NEAR)
+                .position(|byte| matches!(byte, b'"' | b'\\'));
+            let Some(next) = near.or_else(|| memchr::memchr2(b'"', b'\\', rest)) else {
+                self.at = self.json.len();
+                return Err(Fault::Syntax);
+            };
+            self.at += next + 1;
+            if rest[next] == b'"' {
+                return Ok(escaped);
+            }
+            escaped = true;
+            self.at += 1;
+        }
+    }
+
+    /// Passes white space, and gives the byte after it.
+    #[inline]
+    fn peek(&mut self) -> Option<u8> {
+        loop {
+            match *self.json.get(self.at)? {
+                b' ' | b'\t' | b'\r' | b'\n' => self.at += 1,
+                byte => return Some(byte),
+            }
+        }
+    }
+
+    #[inline]
+    fn eat(&mut self, byte: u8) -> bool {
+        let found = self.peek() == Some(byte);
+        self.at += usize::from(found);
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(path: &str, json: &str) -> Result<Option<Bytes>> {
+        JsonField::new(path).key(&Record::new(json.to_owned()))
+    }
+
+    #[test]
+    fn the_field_is_found_wherever_it_stands() {
+        for (path, json, expected) in [
+            ("k", r#"{"k":"v"}"#, "v"),
+            ("k", "\u{feff} {\n\t\"k\" : 1.50 }\r\n", "1.50"),
+            ("k", r#"{"a":{"k":1},"b":["}",{"k":2}],"kk":3,"k":4}"#, "4"),
+            ("k", r#"{"a":"\\","b":"\"k\":1","k":true}"#, "true"),
+            ("k", r#"{"k":1,"x":NaN,"k":2}"#, "2"),
+            ("k", r#"{"k":[1, 2]}"#, "[1, 2]"),
+            ("k", r#"{"k":""}"#, ""),
+            ("é", r#"{"\u00e9":"\ud83d\ude00\n"}"#, "😀\n"),
+            ("a.b.c", r#"{"b":{"c":0},"a":{"c":1,"b":{"c":2}}}"#, "2"),
+            ("a.b", r#"{"a.b":1,"a":{}}"#, "1"),
+        ] {
+            assert_eq!(key(path, json).unwrap().unwrap(), expected, "{json}");
+        }
+        assert_eq!(key("k", r#"{"k":null}"#).unwrap(), None);
+    }
+
+    #[test]
+    fn a_time_is_a_number_or_a_string() {
+        let time = |json: &'static str| JsonField::new("t").time(&Record::new(json));
+        for json in [
+            r#"{"t":1.5}"#,
+            r#"{"t":"1.5"}"#,
+            r#"{"t":"1970\/01\/01 00:00:01.5"}"#,
+        ] {
+            assert_eq!(time(json).unwrap(), Some(Timestamp::from_millis(1500)));
+        }
+        for json in [
+            r#"{"t":null}"#,
+            r#"{"t":true}"#,
+            r#"{"t":{}}"#,
+            r#"{"t":""}"#,
+        ] {
+            let message = time(json).unwrap_err().to_string();
+            assert!(message.starts_with("field \"t\": can't read"), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_tombstone_has_no_time_and_keeps_its_key() {
+        let (field, tombstone) = (JsonField::new("k"), Record::default().with_key("old"));
+        assert_eq!(field.time(&tombstone).unwrap(), None);
+        assert_eq!(field.key(&tombstone).unwrap().unwrap(), "old");
+    }
+
+    #[test]
+    fn a_broken_value_is_refused_with_the_cause() {
+        for (json, why) in [
+            (r#"{"a":{"k":1}}"#, "no such field"),
+            ("k,v", "not a JSON object"),
+            (r#"[{"k":1}]"#, "not a JSON object"),
+            (r#"{"k":17"#, "cut off"),
+            (r#"{"k":1,"a":"b\"#, "cut off"),
+            (r#"{"k":1}{"k":2}"#, "invalid at byte 8"),
+            (r#"{"k":}"#, "invalid at byte 6"),
+            (r#"{"k":"\x"}"#, "invalid escape"),
+        ] {
+            let message = key("k", json).unwrap_err().to_string();
+            assert!(message.contains(why), "{message}");
+        }
+    }
+
+    #[test]
+    fn nesting_is_read_up_to_the_limit_and_refused_past_it() {
+        let nested = |n| format!(r#"{{"a":{}{},"k":1}}"#, "[".repeat(n), "]".repeat(n));
+        assert!(key("k", &nested(JsonField::MAX_DEPTH - 1)).is_ok());
+        let error = key("k", &nested(JsonField::MAX_DEPTH)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::TooLarge);
+    }
+
+    #[test]
+    fn mutated_values_agree_with_a_full_parser() {
+        let seed = br#"{"x":[1,{"b":"]"}],"a":{"y":"\"\\","b":"v\u00e9"},"z":-1.5e3}"#;
+        let (field, mut random) = (JsonField::new("a.b"), fastrand::Rng::with_seed(3));
+        let mut compared = 0;
+        for _ in 0..30_000 {
+            let mut json = seed.to_vec();
+            for _ in 0..random.usize(1..3) {
+                let at = random.usize(..json.len());
+                let byte = *random.choice(b"{}[]\",:\\ 1u\xff").unwrap();
+                match random.u8(..3) {
+                    0 => json[at] = byte,
+                    1 => json.insert(at, byte),
+                    _ => drop(json.remove(at)),
+                }
+            }
+            let ours = field.key(&Record::new(json.clone()));
+            if let Ok(tree) = serde_json::from_slice::<serde_json::Value>(&json) {
+                compared += 1;
+                match tree.pointer("/a/b") {
+                    Some(serde_json::Value::String(text)) => {
+                        assert_eq!(ours.unwrap().unwrap(), text)
+                    }
+                    other => assert_eq!(ours.is_ok(), other.is_some()),
+                }
+            }
+        }
+        assert!(compared > 1000);
+    }
+}

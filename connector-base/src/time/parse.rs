@@ -1,0 +1,309 @@
+//! Reading a time as people and programs write it.
+
+use std::str::FromStr;
+
+use jiff::{
+    fmt::{rfc2822, temporal::Pieces},
+    tz::Offset,
+};
+
+use super::Timestamp;
+use crate::{Error, ErrorKind, Result};
+
+/// No spelling of a time is longer, so a message never has to quote more.
+const MAX_LEN: usize = 80;
+
+const UNKNOWN: &str = "write it like 2025-01-31T12:00:00Z, or as a Unix time";
+const OUT_OF_RANGE: &str = "it is too large for a Unix time, even in nanoseconds";
+const UNCLEAR_UNIT: &str =
+    "its unit is ambiguous, as it is before 1974 in one and after 2285 in the next; use RFC 3339";
+const DATE_OR_NUMBER: &str =
+    "it is ambiguous, as it could be a date or a Unix time; write a date like 2025-01-31";
+const UNCLEAR_ORDER: &str =
+    "the order of day, month and year is ambiguous; write the year first, like 2025-01-31";
+const UNCLEAR_ZONE: &str = "a zone's name is ambiguous; write its offset, like +01:00";
+const NO_SUCH_TIME: &str = "no such date or time of day exists, or it isn't written as RFC 3339";
+
+/// The milliseconds since the epoch, or the reason why there are none.
+type Parsed = std::result::Result<i64, &'static str>;
+
+/// Reads RFC 3339, its usual variants, or a Unix time. Anything below a millisecond is dropped.
+///
+/// - The `T` may be a space, the seconds or the whole time of day may be left out, and a date that
+///   starts with its year may have slashes. No zone means UTC. RFC 2822 is read too.
+/// - A number's size gives its unit: up to 10 digits are seconds, 12 or 13 milliseconds, 15 or 16
+///   microseconds, and 18 or 19 nanoseconds. It may have a fraction and an exponent.
+///
+/// What could mean two times is refused: `01/02/2025`, `12:00 CST`, `20250131`, and a number of 11,
+/// 14 or 17 digits.
+///
+/// ```
+/// use connector_base::Timestamp;
+///
+/// assert_eq!("2025-01-01 00:00:00".parse::<Timestamp>()?, "1735689600".parse()?);
+/// # Ok::<(), connector_base::Error>(())
+/// ```
+impl FromStr for Timestamp {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim();
+        let parsed = match text {
+            _ if text.len() > MAX_LEN => Err(UNKNOWN),
+            _ if is_compact_date(text) => Err(DATE_OR_NUMBER),
+            _ => unix(text.as_bytes()).unwrap_or_else(|| calendar(text)),
+        };
+        parsed.map(Self).map_err(|why| refusal(text, why))
+    }
+}
+
+impl Timestamp {
+    /// Reads a Unix time that is known to be a number, and so isn't a date without its dashes.
+    #[inline]
+    pub(crate) fn from_number(text: &[u8]) -> Result<Self> {
+        let parsed = unix(text).unwrap_or(Err(UNKNOWN));
+        parsed
+            .map(Self)
+            .map_err(|why| refusal(&String::from_utf8_lossy(text), why))
+    }
+}
+
+#[cold]
+fn refusal(text: &str, why: &str) -> Error {
+    let shown = &text[..text.floor_char_boundary(MAX_LEN)];
+    let more = if shown.len() < text.len() { "..." } else { "" };
+    let message = format!("can't read {shown:?}{more} as a time: {why}");
+    Error::new(ErrorKind::InvalidData, message)
+}
+
+/// Whether `text` could be `YYYYMMDD` or `YYYYMMDDhhmm`.
+fn is_compact_date(text: &str) -> bool {
+    matches!(text.len(), 8 | 12)
+        && (text.starts_with("19") || text.starts_with("20"))
+        && text.bytes().all(|byte| byte.is_ascii_digit())
+        && text[..8].parse::<jiff::civil::Date>().is_ok()
+}
+
+/// Reads a decimal number exactly, which a float can't. `None` if `text` isn't one.
+#[inline]
+fn unix(text: &[u8]) -> Option<Parsed> {
+    let negative = text.first() == Some(&b'-');
+    let (whole, rest) = digits(&text[usize::from(negative)..]);
+    let (fraction, rest) = rest.strip_prefix(b".").map_or((&[][..], rest), digits);
+    let exponent: i32 = match rest {
+        [] => 0,
+        [b'e' | b'E', exponent @ ..] => str::from_utf8(exponent).ok()?.parse().ok()?,
+        _ => return None,
+    };
+    if whole.is_empty() {
+        return None;
+    }
+
+    let all = || whole.iter().chain(fraction);
+    let zeros = all().take_while(|&&digit| digit == b'0').count();
+    if zeros == whole.len() + fraction.len() {
+        return Some(Ok(0));
+    }
+    let magnitude = whole.len() as i64 - zeros as i64 + i64::from(exponent);
+    let digits_in_millis = match magnitude {
+        ..=10 => magnitude + 3,
+        12 | 13 => magnitude,
+        15 | 16 => magnitude - 3,
+        18 | 19 => magnitude - 6,
+        11 | 14 | 17 => return Some(Err(UNCLEAR_UNIT)),
+        _ => return Some(Err(OUT_OF_RANGE)),
+    };
+    let wanted = zeros + usize::try_from(digits_in_millis).unwrap_or(0);
+    let whole = &whole[..wanted.min(whole.len())];
+    let fraction = &fraction[..(wanted - whole.len()).min(fraction.len())];
+    let push = |sum: i64, digit: &u8| sum * 10 + i64::from(digit - b'0');
+    let millis = fraction.iter().fold(whole.iter().fold(0, push), push);
+    let millis = millis * 10_i64.pow((wanted - whole.len() - fraction.len()) as u32);
+    Some(Ok(if negative { -millis } else { millis }))
+}
+
+/// Splits `text` after its leading digits.
+#[inline]
+fn digits(text: &[u8]) -> (&[u8], &[u8]) {
+    text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count())
+}
+
+fn calendar(text: &str) -> Parsed {
+    if let Some(parsed) = iso(text).or_else(|| iso(&respell(text))) {
+        return parsed;
+    }
+    let zone = text.rsplit(' ').next().unwrap_or_default();
+    let is_name = |letters| zone.len() >= letters && zone.bytes().all(|b| b.is_ascii_alphabetic());
+    // RFC 2822 takes any zone that it doesn't know for UTC.
+    if !is_name(1) || matches!(zone, "GMT" | "UTC" | "UT" | "Z") {
+        let parsed = rfc2822::DateTimeParser::new().parse_timestamp(text);
+        if let Ok(time) = parsed {
+            return Ok(time.as_millisecond());
+        }
+    }
+    Err(match digits(text.as_bytes()) {
+        ([_] | [_, _], [b'/' | b'.' | b'-', b'0'..=b'9', ..]) => UNCLEAR_ORDER,
+        _ if text.contains(':') && is_name(3) => UNCLEAR_ZONE,
+        ([_, _, _, _], [b'-', ..]) => NO_SUCH_TIME,
+        _ => UNKNOWN,
+    })
+}
+
+fn iso(text: &str) -> Option<Parsed> {
+    let pieces = Pieces::parse(text).ok()?;
+    let offset = match pieces.to_numeric_offset() {
+        Some(offset) => offset,
+        None if pieces.time_zone_annotation().is_some() => return Some(Err(UNCLEAR_ZONE)),
+        None => Offset::UTC,
+    };
+    let time = pieces.time().unwrap_or_default();
+    let epoch = jiff::civil::date(1970, 1, 1);
+    let seconds = pieces.date().duration_since(epoch).as_secs()
+        + i64::from(time.hour()) * 3600
+        + i64::from(time.minute()) * 60
+        + i64::from(time.second())
+        - i64::from(offset.seconds());
+    Some(Ok(seconds * 1000 + i64::from(time.millisecond())))
+}
+
+/// Rewrites slashes in the date, a space before the offset and a closing `UTC` as RFC 3339 has them.
+fn respell(text: &str) -> String {
+    let bare = ["UTC", "GMT", "utc"].map(|zone| text.strip_suffix(zone));
+    let bare = bare.into_iter().flatten().next().unwrap_or(text).trim_end();
+    let joined = bare
+        .replace(" +", "+")
+        .replace(" -", "-")
+        .replace(" Z", "Z");
+    match joined.split_at_checked(10) {
+        Some((date, time)) => date.replace('/', "-") + time,
+        None => joined,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NEW_YEAR: i64 = 1_735_689_600_000;
+
+    fn read(text: &str) -> i64 {
+        text.parse::<Timestamp>().unwrap().as_millis()
+    }
+
+    #[test]
+    fn the_usual_spellings_give_the_same_time() {
+        for text in [
+            "2025-01-01T00:00:00Z",
+            "2025-01-01t00:00:00z",
+            "2025-01-01 00:00:00",
+            " 2025-01-01T00:00 ",
+            "2025-01-01",
+            "2025/01/01 00:00:00",
+            "20250101T000000Z",
+            "2025-01-01T01:00:00+01:00",
+            "2025-01-01T05:30:00+0530",
+            "2024-12-31 19:00:00-05",
+            "2024-12-31 19:00:00 -0500",
+            "2025-01-01 00:00:00 UTC",
+            "2025-01-01 00:00:00 +0000 UTC",
+            "2025-01-01T01:00:00+01:00[Europe/Paris]",
+            "Wed, 01 Jan 2025 00:00:00 GMT",
+            "Wed, 1 Jan 2025 01:00:00 +0100",
+            "1735689600",
+            "1735689600.0",
+            "1.7356896e9",
+            "1.7356896E+12",
+            "1735689600000",
+            "1735689600000000",
+            "1735689600000000000",
+        ] {
+            assert_eq!(read(text), NEW_YEAR, "{text}");
+        }
+    }
+
+    #[test]
+    fn fractions_are_exact_to_the_millisecond() {
+        for text in [
+            "2025-01-01T00:00:00.123Z",
+            "2025-01-01 00:00:00,123",
+            "2025-01-01T00:00:00.123999999Z",
+            "1735689600.123",
+            "1735689600123.9",
+            "1735689600123999999",
+        ] {
+            assert_eq!(read(text), NEW_YEAR + 123, "{text}");
+        }
+    }
+
+    #[test]
+    fn times_far_from_today_are_read() {
+        assert_eq!(read("0"), 0);
+        assert_eq!(read("0.05"), 50);
+        assert_eq!(read("0.00001"), 0);
+        assert_eq!(read("-1.5"), -1500);
+        assert_eq!(read("1969-12-31T23:59:58.5Z"), -1500);
+        assert_eq!(read("946684800000"), read("2000-01-01"));
+        assert_eq!(read("9999-12-31T23:59:59Z"), 253_402_300_799_000);
+    }
+
+    #[test]
+    fn what_is_ambiguous_or_wrong_is_refused_with_the_cause() {
+        for (text, why) in [
+            ("01/02/2025", UNCLEAR_ORDER),
+            ("1.2.2025 12:00", UNCLEAR_ORDER),
+            ("2025-01-01 12:00:00 CST", UNCLEAR_ZONE),
+            ("Wed, 01 Jan 2025 00:00:00 CET", UNCLEAR_ZONE),
+            ("2025-01-01T12:00[Europe/Paris]", UNCLEAR_ZONE),
+            ("20250131", DATE_OR_NUMBER),
+            ("202501311200", DATE_OR_NUMBER),
+            ("20250131120000", UNCLEAR_UNIT),
+            ("50000000000", UNCLEAR_UNIT),
+            ("1e400", OUT_OF_RANGE),
+            ("2025-02-30T00:00:00Z", NO_SUCH_TIME),
+            ("12:00", UNKNOWN),
+            ("yesterday", UNKNOWN),
+            ("", UNKNOWN),
+        ] {
+            let message = text.parse::<Timestamp>().unwrap_err().to_string();
+            assert_eq!(message, format!("can't read {text:?} as a time: {why}"));
+        }
+    }
+
+    #[test]
+    fn any_time_reads_back_in_every_unit() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let millis = random.i64(300_000_000_000..9_000_000_000_000);
+            let seconds = format!("{}.{:03}", millis / 1000, millis % 1000);
+            let shown = Timestamp(millis).to_string();
+            for text in [shown, seconds, format!("{millis}"), format!("{millis}000")] {
+                assert_eq!(read(&text), millis, "{text}");
+            }
+        }
+    }
+
+    #[test]
+    fn mutated_times_never_panic_and_give_short_messages() {
+        let seeds = [
+            "2025-01-01 00:00:00.5 +01:00",
+            "-1.7356896e9",
+            "0.001e-2147483648",
+        ];
+        let alphabet: Vec<char> = "0019-+.:/eETZ []é\u{1b}".chars().collect();
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..20_000 {
+            let mut text: Vec<char> = random.choice(seeds).unwrap().chars().collect();
+            for _ in 0..random.usize(1..4) {
+                let at = random.usize(..=text.len());
+                let end = (at + random.usize(..3)).min(text.len());
+                let count = random.choice([0, 1, 1, 1, 30]).unwrap();
+                let letter = *random.choice(&alphabet).unwrap();
+                text.splice(at..end, std::iter::repeat_n(letter, count));
+            }
+            if let Err(error) = String::from_iter(text).parse::<Timestamp>() {
+                let message = error.to_string();
+                assert!(message.len() < 700 && !message.contains('\u{1b}'));
+            }
+        }
+    }
+}
