@@ -1,13 +1,16 @@
 //! Aligned reading, backpressured writing and checkpoints for stream connectors.
-#![allow(dead_code)]
 
 pub mod sink;
 pub mod source;
+pub mod watermark;
 
 mod error;
 mod json;
+mod mailbox;
 mod record;
+mod retry;
 mod secret;
+mod task;
 mod telemetry;
 mod time;
 
@@ -16,12 +19,22 @@ pub use bytes::Bytes;
 pub use bytesize::ByteSize;
 pub use error::{Error, ErrorKind, Result};
 pub use json::JsonField;
+pub use mailbox::{Mailbox, MailboxSender};
 pub use record::{Header, Record};
 pub use secret::Secret;
-pub use source::{SplitId, Start, Stop};
+pub use sink::Producer;
+pub use source::{Batch, Event, SourceReader, SplitId, Start, Stop};
 pub use time::Timestamp;
+pub use watermark::Watermarks;
 
 /// `size` as a count of bytes in memory, saturating.
 pub(crate) fn byte_count(size: ByteSize) -> usize {
     usize::try_from(size.as_u64()).unwrap_or(usize::MAX)
+}
+
+/// Locks `mutex`. No user code runs under our locks, so a poisoned one is still consistent.
+pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -1,5 +1,20 @@
 //! Writing: the traits that a sink implements, and the producer that runs it.
 
+mod builder;
 mod connector;
+mod dispatcher;
+mod lanes;
+mod latch;
+#[cfg(test)]
+mod model;
+mod outstanding;
+mod producer;
+mod shared;
+mod transactional;
 
+use std::sync::Mutex;
+
+pub use builder::ProducerBuilder;
 pub use connector::{Lane, Outcome, Sink, SinkClient, SinkLimits, Transactions};
+pub use producer::{Producer, Receipt};
+pub use transactional::{Prepared, Recovered, TransactionalProducer};

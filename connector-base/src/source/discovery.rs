@@ -44,7 +44,8 @@ impl<S: Source> Discovery<S> {
         self.listed.push(split);
     }
 
-    /// Stops reading a known split and forgets it. Do this only when it can never be listed again.
+    /// Stops reading a known split and forgets it. If it is listed again, in this round or
+    /// later, it is a new split.
     pub fn retire(&mut self, name: impl Into<String>) {
         self.retired.push(name.into());
     }

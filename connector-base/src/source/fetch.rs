@@ -38,6 +38,7 @@ pub struct Fetch<P> {
     pub(crate) status: FetchStatus,
     pub(crate) lag: Option<u64>,
     pub(crate) error: Option<Error>,
+    pub(crate) kept: bool,
 }
 
 impl<P: Position> Fetch<P> {
@@ -56,6 +57,7 @@ impl<P: Position> Fetch<P> {
             status: FetchStatus::Behind,
             lag: None,
             error: None,
+            kept: false,
         }
     }
 
@@ -107,6 +109,13 @@ impl<P: Position> Fetch<P> {
         self.bytes = self.bytes.saturating_add(bytes);
     }
 
+    /// Says that these records can't be fetched again, as from a pipe, so they are never dropped.
+    ///
+    /// Stop pushing once the fetch is full: what runs over is then outside the budget.
+    pub fn keep(&mut self) {
+        self.kept = true;
+    }
+
     /// Moves the position with no record, once the records before it are handed out.
     pub fn advance(&mut self, position: P) {
         self.advanced = Some(position);
@@ -125,7 +134,7 @@ impl<P: Position> Fetch<P> {
     /// Fails this split after the records pushed so far.
     ///
     /// If the error is retryable, the split is removed, and after a back-off it is added again
-    /// where those records end. Otherwise the read fails.
+    /// where those records end. Otherwise the read fails once they are handed out.
     pub fn fail(&mut self, error: Error) {
         self.error = Some(error);
     }

@@ -1,19 +1,46 @@
 //! Reading: the traits that a source implements, and the reader that runs it.
 
+mod batch;
+mod budget;
+mod buffer;
+mod builder;
+mod clock;
+mod committer;
 mod connector;
 mod cursor;
 mod discovery;
+mod enumerator;
+mod erased;
 mod fetch;
+mod fetcher;
+mod ledger;
+mod link;
+mod manager;
 mod origin;
+mod packing;
 mod range;
+mod reader;
+mod restore;
+mod scheduler;
 mod simple;
+mod slot;
+mod snapshot;
 mod split;
+mod status;
+mod watchdog;
 
+pub use batch::{Batch, Event, Events};
+pub use builder::ReaderBuilder;
 pub use connector::{Fetching, Source, SourceClient, SourceContext, SplitReader};
 pub use cursor::{CursorReader, SplitCursor};
 pub use discovery::Discovery;
+pub use enumerator::{SplitChanges, SplitEnumerator};
+pub use erased::AnySource;
 pub use fetch::{Fetch, FetchStatus, SplitKey};
 pub(crate) use origin::Origin;
 pub use range::{Start, Stop};
+pub use reader::SourceReader;
 pub use simple::SimpleSource;
+pub use snapshot::{Snapshot, SplitState};
 pub use split::{Position, Split, SplitId};
+pub use status::ReaderStatus;

@@ -1,0 +1,265 @@
+//! The handle that users send through.
+
+use std::{
+    collections::VecDeque,
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use tokio::{sync::oneshot, time::Instant};
+
+use super::{
+    ProducerBuilder, Sink,
+    lanes::Tag,
+    shared::{Shared, State},
+};
+use crate::{Error, ErrorKind, Record, Result, lock, task::Task};
+
+/// The longest that one backpressure cycle lasts.
+const CYCLE: Duration = Duration::from_millis(100);
+/// How many cycles in a row bring a warning.
+const CYCLES_TO_WARN: u32 = 10;
+
+/// Writes records to a sink through a bounded queue.
+///
+/// A send returns once the record is queued, and waits while the queue is full. An error from the
+/// background surfaces at the next send or flush, and stays. Clones share one queue. Dropping the
+/// last one stops all work promptly, and loses what is outstanding: [`close`](Self::close) first.
+///
+/// ```no_run
+/// # async fn write(sink: Box<dyn connector_base::sink::Sink>) -> connector_base::Result<()> {
+/// use connector_base::{Producer, Record};
+///
+/// let producer = Producer::builder(sink).queue_limit(4000).open().await?;
+/// producer.send(Record::new("hello").with_key("user-1")).await?;
+/// producer.close().await
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Producer {
+    pub(super) shared: Arc<Shared>,
+    _dispatcher: Arc<Task<()>>,
+}
+
+impl Producer {
+    /// Starts on a producer's settings.
+    pub fn builder(sink: impl Sink) -> ProducerBuilder {
+        ProducerBuilder::new(Arc::new(sink))
+    }
+
+    pub(super) fn new(shared: Arc<Shared>, dispatcher: Task<()>) -> Self {
+        Self {
+            shared,
+            _dispatcher: Arc::new(dispatcher),
+        }
+    }
+
+    /// Queues a record, waiting for room.
+    ///
+    /// A record that the sink refuses, such as one too large, fails this call alone. If the call
+    /// is cancelled, the record hasn't been queued.
+    pub async fn send(&self, record: Record) -> Result<()> {
+        self.enqueue(record, None).await
+    }
+
+    /// [`send`](Self::send), with a receipt that says when the server has the record.
+    pub async fn send_with_receipt(&self, record: Record) -> Result<Receipt> {
+        let (sender, receipt) = oneshot::channel();
+        self.enqueue(record, Some(sender)).await?;
+        Ok(Receipt(receipt))
+    }
+
+    async fn enqueue(
+        &self,
+        record: Record,
+        receipt: Option<oneshot::Sender<Result<()>>>,
+    ) -> Result<()> {
+        if let Err(refusal) = self.shared.client.check(&record) {
+            self.shared.meters.errors.increment(1);
+            return Err(refusal);
+        }
+        let mut next = Some((record, receipt));
+        while next.is_some() {
+            if !self.offer(|| next.take())? {
+                self.wait_for_room().await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Queues all of `records` from the front, at less cost than a send for each.
+    ///
+    /// Cancel-safe: what hasn't been queued is still in `records`. A refused record goes to the
+    /// error handler, if there is one. Otherwise it fails the call, and is left at the front.
+    pub async fn feed(&self, records: &mut VecDeque<Record>) -> Result<()> {
+        let shared = &*self.shared;
+        loop {
+            let mut checks = records.iter().map(|it| shared.client.check(it)).enumerate();
+            let refusal = checks.find_map(|(index, check)| Some((index, check.err()?)));
+            let keep = refusal.as_ref().map_or(0, |(at, _)| records.len() - at);
+            loop {
+                let mut next = || (records.len() > keep).then(|| records.pop_front());
+                self.offer(|| Some((next()??, None)))?;
+                if records.len() == keep {
+                    break;
+                }
+                self.wait_for_room().await?;
+            }
+            let Some((_, refusal)) = refusal else {
+                return Ok(());
+            };
+            shared.meters.errors.increment(1);
+            match (
+                &shared.handler,
+                records.pop_front_if(|_| shared.handler.is_some()),
+            ) {
+                (Some(handler), Some(record)) => handler(record, refusal),
+                _ => return Err(refusal),
+            }
+        }
+    }
+
+    /// Accepts records from `next` while there is room, and says whether it took any.
+    #[inline]
+    fn offer(
+        &self,
+        mut next: impl FnMut() -> Option<(Record, Option<oneshot::Sender<Result<()>>>)>,
+    ) -> Result<bool> {
+        let mut state = lock(&self.shared.state);
+        state.check_open()?;
+        let before = state.incoming.len();
+        while !state.outstanding.is_full()
+            && let Some((record, receipt)) = next()
+        {
+            let size = record.size();
+            let number = state.outstanding.accept(size);
+            let tag = Tag {
+                number,
+                size,
+                receipt,
+            };
+            state.incoming.push((record, tag));
+        }
+        let took = state.incoming.len() > before;
+        drop(state);
+        // If the list wasn't empty, the dispatcher has been woken and has yet to look.
+        if took && before == 0 {
+            self.shared.work.notify_one();
+        }
+        Ok(took)
+    }
+
+    async fn wait_for_room(&self) -> Result<()> {
+        let shared = &*self.shared;
+        let mut cycles = 0_u32;
+        loop {
+            let armed = shared.latch.arm();
+            if !self.is_full(cycles >= CYCLES_TO_WARN)? {
+                return Ok(());
+            }
+            cycles = cycles.saturating_add(1);
+            shared.meters.cycles.increment(1);
+            armed.wait(Task::sleep(&shared.runtime, CYCLE)).await;
+        }
+    }
+
+    fn is_full(&self, warn: bool) -> Result<bool> {
+        let mut state = lock(&self.shared.state);
+        state.check_open()?;
+        let (full, records) = (state.outstanding.is_full(), state.outstanding.records());
+        let warn = full && warn && state.warnings.allows(Instant::now());
+        drop(state);
+        if warn {
+            let kind = self.shared.kind;
+            tracing::warn!(
+                "sends are waiting for {kind}, with {records} records outstanding; \
+                 it is slower than the input, throttling or unreachable"
+            );
+        }
+        Ok(full)
+    }
+
+    /// Waits until everything sent before the call is acknowledged. Cancel-safe.
+    pub async fn flush(&self) -> Result<()> {
+        let mark = lock(&self.shared.state).outstanding.start_flush();
+        self.shared.work.notify_one();
+        loop {
+            let armed = self.shared.latch.arm();
+            let flushed = {
+                let state = lock(&self.shared.state);
+                state.error.clone().map_or(Ok(()), Err)?;
+                state.outstanding.is_flushed(mark)
+            };
+            if flushed {
+                return Ok(());
+            }
+            armed.await;
+        }
+    }
+
+    /// Flushes, and gives the sink's state for a checkpoint. Send nothing during the call.
+    ///
+    /// Then call [`sync`](Self::sync), and store the state with the readers' snapshots.
+    pub async fn prepare(&self) -> Result<Vec<u8>> {
+        self.flush().await?;
+        let client = self.shared.client.clone();
+        Task::spawn(&self.shared.runtime, async move { client.snapshot().await }).await
+    }
+
+    /// Makes all that was acknowledged durable, for a sink that tells the two apart, such as a file.
+    pub async fn sync(&self) -> Result<()> {
+        let client = self.shared.client.clone();
+        Task::spawn(&self.shared.runtime, async move { client.sync().await }).await
+    }
+
+    /// Refuses further sends, from every clone, then flushes and syncs.
+    pub async fn close(self) -> Result<()> {
+        lock(&self.shared.state).closed = true;
+        self.shared.latch.trigger();
+        self.flush().await?;
+        self.sync().await
+    }
+
+    /// The records that are accepted and not yet acknowledged.
+    pub fn outstanding(&self) -> usize {
+        lock(&self.shared.state).outstanding.records()
+    }
+}
+
+impl State {
+    #[inline]
+    fn check_open(&self) -> Result<()> {
+        match &self.error {
+            Some(error) => Err(error.clone()),
+            None if self.closed => Err(Error::new(ErrorKind::Closed, "the producer is closed")),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer")
+            .field("sink", &self.shared.kind)
+            .field("outstanding", &self.outstanding())
+            .finish()
+    }
+}
+
+/// Ready when one record is acknowledged or has failed. Dropping it changes nothing.
+#[derive(Debug)]
+pub struct Receipt(oneshot::Receiver<Result<()>>);
+
+impl Future for Receipt {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let message = "the producer stopped first; the record may or may not be stored";
+        let stopped = |_| Err(Error::new(ErrorKind::Closed, message));
+        let answer = Pin::new(&mut self.0).poll(cx);
+        answer.map(|answer| answer.unwrap_or_else(stopped))
+    }
+}

@@ -1,0 +1,87 @@
+//! What a producer's senders share with its dispatcher.
+
+use std::sync::{Arc, Mutex};
+
+use metrics::{Counter, Gauge};
+use tokio::{runtime::Handle, sync::Notify};
+
+use super::{SinkClient, lanes::Tag, latch::TimeoutLatch, outstanding::Outstanding};
+use crate::{Error, Record, lock, retry::WarningRate};
+
+pub(super) type Handler = Arc<dyn Fn(Record, Error) + Send + Sync>;
+
+pub(super) struct Shared {
+    pub(super) kind: &'static str,
+    pub(super) client: Arc<dyn SinkClient>,
+    pub(super) runtime: Handle,
+    pub(super) state: Mutex<State>,
+    /// Triggered whenever records settle or the producer fails.
+    pub(super) latch: TimeoutLatch,
+    /// Wakes the dispatcher.
+    pub(super) work: Notify,
+    /// Where failed records go. With none, a failure is fatal.
+    pub(super) handler: Option<Handler>,
+    pub(super) meters: Meters,
+}
+
+pub(super) struct State {
+    /// Accepted, and not yet seen by the dispatcher.
+    pub(super) incoming: Vec<(Record, Tag)>,
+    pub(super) outstanding: Outstanding,
+    pub(super) error: Option<Error>,
+    pub(super) closed: bool,
+    pub(super) warnings: WarningRate,
+}
+
+pub(super) struct Meters {
+    pub(super) records: Counter,
+    pub(super) bytes: Counter,
+    pub(super) errors: Counter,
+    pub(super) retries: Counter,
+    pub(super) cycles: Counter,
+    pub(super) outstanding: Gauge,
+}
+
+impl Meters {
+    pub(super) fn new(kind: &'static str) -> Self {
+        let labels = [("connector", kind)];
+        Self {
+            records: metrics::counter!("connector_records_out_total", &labels),
+            bytes: metrics::counter!("connector_bytes_out_total", &labels),
+            errors: metrics::counter!("connector_send_errors_total", &labels),
+            retries: metrics::counter!("connector_send_retries_total", &labels),
+            cycles: metrics::counter!("connector_backpressure_cycles_total", &labels),
+            outstanding: metrics::gauge!("connector_outstanding_records", &labels),
+        }
+    }
+}
+
+impl Shared {
+    /// Fails the producer for good. The first error stays.
+    pub(super) fn fail(&self, error: Error) {
+        lock(&self.state).error.get_or_insert(error);
+        self.latch.trigger();
+        self.work.notify_one();
+    }
+}
+
+/// Fails the producer when dropped, unless it is disarmed first.
+pub(super) struct FailGuard(Option<(Arc<Shared>, Error)>);
+
+impl FailGuard {
+    pub(super) fn new(shared: Arc<Shared>, error: Error) -> Self {
+        Self(Some((shared, error)))
+    }
+
+    pub(super) fn disarm(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for FailGuard {
+    fn drop(&mut self) {
+        if let Some((shared, error)) = self.0.take() {
+            shared.fail(error);
+        }
+    }
+}

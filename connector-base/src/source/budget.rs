@@ -1,0 +1,137 @@
+//! One budget in bytes for all of a reader's buffers, and each split's share of it.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+/// Larger fetches gain nothing, and would leave the processor's caches.
+const LARGEST_ALLOWANCE: usize = 4 << 20;
+
+/// Counts the bytes that are buffered, or promised to a fetch.
+#[derive(Debug)]
+pub(crate) struct Budget {
+    limit: usize,
+    used: AtomicUsize,
+}
+
+impl Budget {
+    pub(crate) fn new(limit: usize) -> Arc<Self> {
+        let used = AtomicUsize::new(0);
+        // Halved at the top, so that an overdraft can't overflow.
+        let limit = limit.min(usize::MAX / 2);
+        Arc::new(Self { limit, used })
+    }
+
+    pub(crate) fn free(&self) -> usize {
+        self.limit.saturating_sub(self.used.load(Relaxed))
+    }
+
+    /// The part that reading ahead and outsized fetches leave for the splits that are needed now.
+    pub(crate) fn reserve(&self) -> usize {
+        self.limit / 16
+    }
+
+    pub(crate) fn lease(self: &Arc<Self>) -> Lease {
+        let budget = self.clone();
+        Lease { budget, bytes: 0 }
+    }
+}
+
+/// A part of the budget, given back on drop.
+#[derive(Debug)]
+pub(crate) struct Lease {
+    budget: Arc<Budget>,
+    bytes: usize,
+}
+
+impl Lease {
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(crate) fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    /// Shrinks to `bytes`, or grows to it if that leaves `spare` free.
+    pub(crate) fn resize(&mut self, bytes: usize, spare: usize) -> bool {
+        let ceiling = self.budget.limit.saturating_sub(spare);
+        self.resize_if(bytes, |_, after| after <= ceiling)
+    }
+
+    /// Grows to `bytes` even past the limit, unless another lease already has. So the budget is
+    /// overdrawn by at most one record, and a record of any size can be read.
+    pub(crate) fn overdraw(&mut self, bytes: usize) -> bool {
+        let limit = self.budget.limit;
+        self.resize_if(bytes, |before, _| before <= limit)
+    }
+
+    fn resize_if(&mut self, bytes: usize, may_grow: impl Fn(usize, usize) -> bool) -> bool {
+        let resized = |before: usize| {
+            let after = (before - self.bytes).checked_add(bytes)?;
+            (after <= before || may_grow(before, after)).then_some(after)
+        };
+        let done = self.budget.used.fetch_update(Relaxed, Relaxed, resized);
+        if done.is_ok() {
+            self.bytes = bytes;
+        }
+        done.is_ok()
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.budget.used.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+/// Divides the budget by how much each split has lately handed out.
+///
+/// Under alignment that makes all buffers cover about the same stretch of event time, so they run
+/// low together and are fetched together.
+#[derive(Debug)]
+pub(crate) struct Shares {
+    budget: f64,
+    /// Bytes handed out by each slot. Halved from time to time, so that they follow a change.
+    usage: Vec<f64>,
+    total: f64,
+}
+
+impl Shares {
+    pub(crate) fn new(budget: usize) -> Self {
+        Self {
+            budget: budget as f64,
+            usage: Vec::new(),
+            total: 0.0,
+        }
+    }
+
+    /// Starts a slot afresh.
+    pub(crate) fn reset(&mut self, slot: usize) {
+        if slot >= self.usage.len() {
+            self.usage.resize(slot + 1, 0.0);
+        }
+        self.total -= std::mem::take(&mut self.usage[slot]);
+    }
+
+    #[inline]
+    pub(crate) fn used(&mut self, slot: usize, bytes: usize) {
+        self.usage[slot] += bytes as f64;
+        self.total += bytes as f64;
+        if self.total > 2.0 * self.budget {
+            self.usage.iter_mut().for_each(|usage| *usage /= 2.0);
+            self.total /= 2.0;
+        }
+    }
+
+    /// The allowance for one fetch of `slot`, among `splits`.
+    ///
+    /// A split holds up to two allowances, one draining and one arriving. All of them add up to
+    /// seven eighths of the budget, which leaves room for fetches that run over by a record.
+    pub(crate) fn allowance(&self, slot: usize, splits: usize) -> usize {
+        let even = self.budget / 2.0;
+        let share = (self.usage[slot] + even / splits.max(1) as f64) / (self.total + even);
+        ((self.budget * 7.0 / 16.0 * share) as usize).clamp(1, LARGEST_ALLOWANCE)
+    }
+}

@@ -1,0 +1,224 @@
+//! One split's fetched records, and the position and watermark of what has left it.
+
+use std::{collections::VecDeque, time::Duration};
+
+use super::{
+    FetchStatus, SplitState,
+    link::{Charge, Chunk, Content, Delivery, Dropped, Tail},
+    snapshot::{Phase, unstorable},
+};
+use crate::{Error, Record, Result, watermark::Level};
+
+/// Each chunk has a fixed cost that isn't charged, so a held split doesn't collect many small ones.
+const MOST_CHUNKS: usize = 8;
+
+pub(super) struct Buffer {
+    /// The position is where the first chunk starts. The watermark counts the next record.
+    state: SplitState,
+    /// None is empty.
+    chunks: VecDeque<(Chunk, Tail)>,
+    /// What follows the chunks, if it had to be dropped.
+    dropped: Option<Dropped>,
+    /// As of the last delivery.
+    status: FetchStatus,
+    /// The time spent caught up and empty since the last record.
+    quiet: Duration,
+    lag: Option<u64>,
+    /// An error that every earlier record has been handed out ahead of.
+    failure: Option<Error>,
+}
+
+/// What one run of records amounted to.
+#[derive(Debug, Default)]
+pub(super) struct Run {
+    pub(super) records: usize,
+    /// Their part of the chunk's charge.
+    pub(super) bytes: usize,
+    pub(super) late: usize,
+    /// The records and payload bytes of the chunk, if the run finished one.
+    pub(super) drained: Option<(usize, usize)>,
+}
+
+impl Chunk {
+    fn taken(&self) -> usize {
+        self.stamps.levels.len() - self.records.len()
+    }
+
+    fn bytes(&self) -> usize {
+        match &self.charge {
+            Charge::Budget(lease) => lease.bytes(),
+            Charge::Turn { .. } => 0,
+        }
+    }
+}
+
+impl Buffer {
+    pub(super) fn new(state: SplitState) -> Self {
+        Self {
+            state,
+            chunks: VecDeque::new(),
+            dropped: None,
+            status: FetchStatus::Behind,
+            quiet: Duration::ZERO,
+            lag: None,
+            failure: None,
+        }
+    }
+
+    /// Takes in a delivery. Its wait counts toward idleness only if `undisturbed`.
+    pub(super) fn accept(&mut self, delivery: Delivery, undisturbed: bool) {
+        let Delivery { tail, content, .. } = delivery;
+        (self.status, self.lag, self.dropped) = (tail.status, delivery.lag, None);
+        if !matches!(content, Content::Nothing) {
+            self.quiet = Duration::ZERO;
+        }
+        match (content, self.chunks.back_mut()) {
+            (Content::Records(chunk), _) => self.chunks.push_back((chunk, tail)),
+            (Content::Dropped(dropped), _) => self.dropped = Some(dropped),
+            (Content::Nothing, Some((_, last))) => {
+                last.position = tail.position.or(last.position.take());
+                (last.status, last.error) = (tail.status, tail.error);
+            }
+            (Content::Nothing, None) => {
+                if undisturbed && tail.status == FetchStatus::CaughtUp {
+                    self.quiet = self.quiet.saturating_add(delivery.waited);
+                }
+                self.pass(tail);
+            }
+        }
+        self.look_ahead();
+    }
+
+    /// Moves up to `most` records to `out`, while the split's watermark is at or below `limit`.
+    #[inline]
+    pub(super) fn take(
+        &mut self,
+        limit: Level,
+        most: usize,
+        watermark: Level,
+        out: &mut Vec<Record>,
+    ) -> Run {
+        let Some((chunk, _)) = self.chunks.front_mut() else {
+            return Run::default();
+        };
+        let all = chunk.stamps.levels.len();
+        let levels = &chunk.stamps.levels[chunk.taken()..];
+        let passing = levels.iter().take(most).take_while(|it| **it <= limit);
+        let mut run = Run {
+            records: passing.count(),
+            ..Run::default()
+        };
+        if chunk.stamps.disordered || levels[0] < watermark {
+            let times = chunk.records.as_slice()[..run.records].iter();
+            let times = times.filter_map(Record::timestamp);
+            run.late = times.filter(|time| watermark.covers(*time)).count();
+        }
+        run.bytes = chunk.bytes() / all * run.records;
+        out.extend(chunk.records.by_ref().take(run.records));
+        if chunk.records.len() == 0
+            && let Some((chunk, tail)) = self.chunks.pop_front()
+        {
+            run.drained = Some((all, chunk.payload));
+            self.state.watermark = self.state.watermark.max(chunk.stamps.after);
+            self.pass(tail);
+        }
+        self.look_ahead();
+        run
+    }
+
+    fn pass(&mut self, tail: Tail) {
+        self.failure = tail.error;
+        if let Some(position) = tail.position {
+            self.state.position = position;
+        }
+        self.state.phase = match tail.status {
+            FetchStatus::Behind | FetchStatus::CaughtUp => Phase::Open,
+            FetchStatus::Ended => Phase::Ended,
+            FetchStatus::Closed => Phase::Closed,
+        };
+    }
+
+    #[inline]
+    fn look_ahead(&mut self) {
+        let next = match self.chunks.front() {
+            Some((chunk, _)) => Some(chunk.stamps.levels[chunk.taken()]),
+            None => self.dropped.map(|dropped| dropped.level),
+        };
+        self.state.watermark = self.state.watermark.max(next.unwrap_or_default());
+    }
+
+    /// Frees all that is buffered. The watermark stays, so the others needn't wait for it.
+    pub(super) fn evict(&mut self) -> Result<()> {
+        self.state = self.snapshot()?;
+        self.chunks.clear();
+        self.status = FetchStatus::Behind;
+        let level = self.state.watermark;
+        self.dropped = Some(Dropped { level, bytes: 1 });
+        Ok(())
+    }
+
+    /// The split as of the last record handed out.
+    pub(super) fn snapshot(&self) -> Result<SplitState> {
+        let mut state = self.state.clone();
+        if let Some((chunk, _)) = self.chunks.front()
+            && let Some(last) = chunk.taken().checked_sub(1)
+        {
+            let position = chunk.origin.encode(last);
+            state.position = position.map_err(|cause| unstorable(&state.id, cause))?;
+        }
+        Ok(state)
+    }
+
+    /// The records and payload bytes that have left the first chunk.
+    pub(super) fn partly_drained(&self) -> (usize, usize) {
+        self.chunks.front().map_or((0, 0), |(chunk, _)| {
+            let left: usize = chunk.records.as_slice().iter().map(Record::size).sum();
+            (chunk.taken(), chunk.payload - left)
+        })
+    }
+
+    #[inline]
+    pub(super) fn state(&self) -> &SplitState {
+        &self.state
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.chunks.is_empty()
+    }
+
+    pub(super) fn dropped(&self) -> Option<Dropped> {
+        self.dropped
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.chunks.iter().map(|(chunk, _)| chunk.bytes()).sum()
+    }
+
+    /// Whether more could be fetched and added.
+    pub(super) fn can_grow(&self) -> bool {
+        let more = self.chunks.back().is_none_or(|(_, tail)| !tail.is_last());
+        let open = self.state.phase == Phase::Open && self.failure.is_none();
+        open && more && self.chunks.len() < MOST_CHUNKS
+    }
+
+    /// Whether all that is buffered can be fetched again.
+    pub(super) fn can_evict(&self) -> bool {
+        !self.chunks.iter().any(|(chunk, _)| chunk.kept)
+    }
+
+    pub(super) fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+
+    /// How long it has been quiet, if it is caught up and empty now.
+    pub(super) fn quiet(&self) -> Option<Duration> {
+        (self.status == FetchStatus::CaughtUp && self.is_empty()).then_some(self.quiet)
+    }
+
+    /// The records that are still to be handed out, if the server has said.
+    pub(super) fn pending(&self) -> Option<u64> {
+        let buffered = self.chunks.iter().map(|(chunk, _)| chunk.records.len());
+        Some(self.lag?.saturating_add(buffered.sum::<usize>() as u64))
+    }
+}

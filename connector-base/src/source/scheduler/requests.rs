@@ -1,0 +1,114 @@
+//! Decides which splits fetch, and how much, within the budget.
+//!
+//! A split with an empty buffer is always asked for, even with no memory at all: if its answer
+//! doesn't fit, the time of its first record is kept, and that is all that the gate needs. When
+//! such a record's turn comes, it may overdraw the budget. So the budget can't deadlock.
+
+use std::cmp::Reverse;
+
+use super::Scheduler;
+use crate::{
+    Result,
+    source::{budget::Lease, link::Command, slot::Request},
+};
+
+enum Grant {
+    Now(Lease),
+    /// The slot asks again when its buffer changes.
+    NotNeeded,
+    /// The budget is overdrawn, by a record that is about to be handed out.
+    Later,
+}
+
+impl Scheduler {
+    /// Asks for more records for each split that is running low.
+    pub(in crate::source) fn request(&mut self) -> Result<()> {
+        let mut may_evict = true;
+        for index in std::mem::take(&mut self.wanting) {
+            let grant = self.grant(index, &mut may_evict)?;
+            let Some(slot) = self.slots[index].as_mut().filter(|slot| slot.queued) else {
+                continue;
+            };
+            slot.queued = matches!(grant, Grant::Later);
+            match grant {
+                Grant::Now(lease) => {
+                    let undisturbed = slot.buffer.is_empty();
+                    slot.request = Request::Sent { undisturbed };
+                    self.commands[slot.source].push(Command::Request(slot.ticket, lease));
+                }
+                Grant::Later => self.wanting.push(index),
+                Grant::NotNeeded => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn grant(&mut self, index: usize, may_evict: &mut bool) -> Result<Grant> {
+        let Some(slot) = self.slots[index].as_ref().filter(|slot| slot.queued) else {
+            return Ok(Grant::NotNeeded);
+        };
+        let buffer = &slot.buffer;
+        let least = match (slot.request, buffer.dropped()) {
+            (Request::None, None) => 0,
+            (Request::Due, Some(dropped)) => dropped.bytes,
+            _ => return Ok(Grant::NotNeeded),
+        };
+        if !buffer.can_grow() || slot.paused || self.rules[slot.source].unpausable {
+            return Ok(Grant::NotNeeded);
+        }
+        let allowance = self.allowance(index);
+        let mut lease = self.budget.lease();
+        if !buffer.is_empty() {
+            // A fetch runs over its allowance by up to a record, so one full chunk counts as low.
+            let low = buffer.bytes() <= allowance + allowance / 8;
+            return Ok(if low && lease.resize(allowance, self.budget.reserve()) {
+                Grant::Now(lease)
+            } else {
+                Grant::NotNeeded
+            });
+        }
+        let wanted = allowance.max(least);
+        if self.budget.free() < least.max(allowance / 2) && std::mem::take(may_evict) {
+            self.evict(wanted)?;
+        }
+        if !lease.resize(wanted, 0) {
+            lease.resize(self.budget.free().min(wanted), 0);
+        }
+        Ok(if lease.bytes() >= least || lease.overdraw(least) {
+            Grant::Now(lease)
+        } else {
+            Grant::Later
+        })
+    }
+
+    fn allowance(&self, index: usize) -> usize {
+        self.shares.allowance(index, self.by_id.len())
+    }
+
+    /// Frees `bytes` and the reserve, by dropping the waiting buffers that are over their share,
+    /// those furthest ahead first.
+    fn evict(&mut self, bytes: usize) -> Result<()> {
+        let slots = self.slots.iter().flatten();
+        let over = slots.filter(|slot| slot.buffer.bytes() > 2 * self.allowance(slot.ticket.slot));
+        let mut waiting: Vec<_> = over
+            .filter(|slot| slot.buffer.can_evict())
+            .filter(|slot| slot.paused || self.gate.is_held(slot.ticket.slot))
+            .map(|slot| (Reverse(slot.buffer.state().watermark), slot.ticket.slot))
+            .collect();
+        waiting.sort_unstable();
+        for (_, index) in waiting {
+            if self.budget.free() >= bytes.saturating_add(self.budget.reserve()) {
+                break;
+            }
+            let ticket = self.next_ticket(index);
+            let Some(slot) = &mut self.slots[index] else {
+                continue;
+            };
+            slot.evict()?;
+            let state = Box::new(slot.buffer.state().clone());
+            let old = std::mem::replace(&mut slot.ticket, ticket);
+            self.commands[slot.source].extend([Command::Remove(old), Command::Add(ticket, state)]);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+//! A source's event-time settings.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use crate::{Record, Result, SplitId, Timestamp};
+
+/// Makes one split's watermarks from its records.
+///
+/// It runs ahead of the reader, as records are fetched. Its state isn't stored: it is made anew
+/// after a restore, and may see a record twice when a buffer is dropped and fetched again.
+pub trait WatermarkGenerator: Send + 'static {
+    /// The split's watermark once `record` is handed out: a promise that all later records have a
+    /// later time. `None`, or an earlier time than before, leaves it as it is.
+    fn on_record(&mut self, record: &Record) -> Option<Timestamp>;
+}
+
+impl<F: FnMut(&Record) -> Option<Timestamp> + Send + 'static> WatermarkGenerator for F {
+    fn on_record(&mut self, record: &Record) -> Option<Timestamp> {
+        self(record)
+    }
+}
+
+type MakeGenerator = dyn Fn(&SplitId) -> Box<dyn WatermarkGenerator> + Send + Sync;
+type Extractor = dyn Fn(&Record) -> Result<Option<Timestamp>> + Send + Sync;
+
+/// How a source's records get their event time, and its splits their watermarks.
+///
+/// A watermark of `t` says that no more records at or before `t` are expected. The default is
+/// [`monotonic`](Self::monotonic), with no alignment and no idleness.
+#[derive(Clone, Default)]
+pub struct Watermarks {
+    pub(crate) out_of_order: Duration,
+    pub(crate) generator: Option<Arc<MakeGenerator>>,
+    pub(crate) extractor: Option<Arc<Extractor>>,
+    pub(crate) idle_after: Option<Duration>,
+    pub(crate) max_drift: Option<Duration>,
+    pub(crate) future_limit: Option<Duration>,
+}
+
+impl Watermarks {
+    /// For splits whose times never go back.
+    pub fn monotonic() -> Self {
+        Self::default()
+    }
+
+    /// For splits in which a record is at most `bound` behind the latest before it.
+    pub fn out_of_order(bound: Duration) -> Self {
+        Self {
+            out_of_order: bound,
+            ..Self::default()
+        }
+    }
+
+    /// Takes each split's watermarks from a generator of your own.
+    pub fn generator<G: WatermarkGenerator>(
+        make: impl Fn(&SplitId) -> G + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            generator: Some(Arc::new(move |split| Box::new(make(split)))),
+            ..Self::default()
+        }
+    }
+
+    /// Replaces each record's timestamp with what `extract` gives.
+    ///
+    /// A record with no time passes and moves nothing. An error fails the read, and is given the
+    /// record's split and position.
+    #[must_use]
+    pub fn event_time(
+        mut self,
+        extract: impl Fn(&Record) -> Result<Option<Timestamp>> + Send + Sync + 'static,
+    ) -> Self {
+        self.extractor = Some(Arc::new(extract));
+        self
+    }
+
+    /// Stops a split from holding the watermark once it has been caught up and quiet this long.
+    ///
+    /// Time spent paused, held, backpressured, behind or disconnected doesn't count. A split that
+    /// wakes may bring late records.
+    #[must_use]
+    pub fn idle_after(mut self, timeout: Duration) -> Self {
+        self.idle_after = Some(timeout);
+        self
+    }
+
+    /// Aligns the splits: no record is handed out more than `drift` + the out-of-orderness + 1 ms
+    /// ahead of the last watermark. With both zero, sorted splits come out as one sorted stream.
+    ///
+    /// A split with no records holds all the others, unless [`idle_after`](Self::idle_after) is set.
+    #[must_use]
+    pub fn max_drift(mut self, drift: Duration) -> Self {
+        self.max_drift = Some(drift);
+        self
+    }
+
+    /// Lets a record more than `limit` ahead of the clock pass without moving a watermark.
+    #[must_use]
+    pub fn future_limit(mut self, limit: Duration) -> Self {
+        self.future_limit = Some(limit);
+        self
+    }
+}
+
+impl fmt::Debug for Watermarks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watermarks")
+            .field("out_of_order", &self.out_of_order)
+            .field("idle_after", &self.idle_after)
+            .field("max_drift", &self.max_drift)
+            .field("future_limit", &self.future_limit)
+            .finish_non_exhaustive()
+    }
+}
