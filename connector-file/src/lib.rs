@@ -1,1 +1,43 @@
 //! Line files as a stream source and an exactly-once sink.
+//!
+//! To write a connector of your own, start from `source.rs` and `sink.rs`. The other modules hold
+//! only what is special to files.
+
+mod config;
+mod folder;
+mod format;
+mod input;
+mod lines;
+mod output;
+mod sink;
+mod source;
+
+pub use config::{FileSinkConfig, FileSourceConfig};
+pub use connector_base as base;
+pub use format::{Format, watermark};
+pub use lines::Line;
+pub use sink::FileSink;
+pub use source::FileSource;
+
+use std::{io, path::Path};
+
+use connector_base::{Error, ErrorKind, Result};
+
+/// The path that stands for standard input or output.
+const STANDARD: &str = "-";
+
+/// Runs file I/O off the runtime's own threads.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.map_err(Error::other)
+}
+
+/// Describes the failure to `verb` the file at `path`.
+fn io_error(verb: &str, path: &Path, cause: io::Error) -> Error {
+    let kind = match cause.kind() {
+        io::ErrorKind::NotFound => ErrorKind::NotFound,
+        io::ErrorKind::BrokenPipe => ErrorKind::Closed,
+        _ => ErrorKind::Io,
+    };
+    Error::new(kind, format!("can't {verb} {}", path.display())).with_source(cause)
+}

@@ -1,0 +1,125 @@
+//! The sink: one file, cut back at a restore to its length at the checkpoint.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use connector_base::{
+    ByteSize, Record, Result, async_trait,
+    sink::{Lane, Outcome, Sink, SinkClient, SinkLimits},
+};
+use tokio::sync::Mutex;
+
+use crate::{Format, blocking, output::Output};
+
+/// Writes records to a file, or to standard output, a line each.
+///
+/// With checkpoints, a file gets each record exactly once: a restore first cuts off what was
+/// written after the checkpoint. Nothing else is ever overwritten, so at a fresh start the file must
+/// be new or empty. A name that ends in `.gz` is compressed.
+///
+/// Standard output, pipes and devices can't be cut back, and get each record at least once.
+#[derive(Debug, Clone)]
+pub struct FileSink {
+    path: PathBuf,
+    format: Format,
+}
+
+impl FileSink {
+    /// Writes to the file at `path`, whose folder must exist. The path `-` is standard output.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self {
+            path: path.into(),
+            format: Format::default(),
+        }
+    }
+
+    /// Writes to standard output. If its reader goes away, the error is of kind `Closed`.
+    pub fn stdout() -> Self {
+        Self::new(crate::STANDARD)
+    }
+
+    /// What a line holds. Default: [`Format::Lines`].
+    #[must_use]
+    pub fn format(mut self, format: Format) -> Self {
+        self.format = format;
+        self
+    }
+}
+
+#[async_trait]
+impl Sink for FileSink {
+    fn kind(&self) -> &'static str {
+        "file"
+    }
+
+    async fn connect(&self) -> Result<Box<dyn SinkClient>> {
+        let path = self.path.clone();
+        let output = blocking(move || Output::open(path)).await??;
+        Ok(Box::new(Client {
+            format: self.format,
+            output: Arc::new(Mutex::new(output)),
+        }))
+    }
+}
+
+struct Client {
+    format: Format,
+    output: Arc<Mutex<Output>>,
+}
+
+impl Client {
+    /// Runs `work` on a thread that may block.
+    ///
+    /// The thread holds the lock, since it runs on if this future is dropped. What it wrote counts
+    /// only once the caller is there to hear of it: otherwise the next write replaces it.
+    async fn with_output<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Output) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let mut output = self.output.clone().lock_owned().await;
+        let (result, mut output) = blocking(move || {
+            let result = output.roll_back().and_then(|()| work(&mut output));
+            (result, output)
+        })
+        .await?;
+        result.inspect(|_| output.acknowledge())
+    }
+}
+
+#[async_trait]
+impl SinkClient for Client {
+    fn limits(&self) -> SinkLimits {
+        let limits = SinkLimits::default()
+            .records(8192)
+            .bytes(ByteSize::kib(512));
+        // A pipe's reader may pause for any time, as a pager does, and a retry would repeat lines.
+        limits.timeout(Duration::MAX)
+    }
+
+    fn check(&self, record: &Record) -> Result<()> {
+        self.format.check(record)
+    }
+
+    async fn send(&self, _lane: Lane, records: &[Record]) -> Result<Vec<Outcome>> {
+        let mut text = Vec::with_capacity(records.iter().map(|record| record.size() + 1).sum());
+        for record in records {
+            self.format.write_checked(record, &mut text);
+        }
+        self.with_output(move |output| output.append(&text)).await?;
+        Ok(vec![Outcome::Stored; records.len()])
+    }
+
+    async fn restore(&self, state: Option<Vec<u8>>) -> Result<()> {
+        self.with_output(move |output| output.restore(state.as_deref()))
+            .await
+    }
+
+    async fn snapshot(&self) -> Result<Vec<u8>> {
+        self.with_output(Output::snapshot).await
+    }
+
+    async fn sync(&self) -> Result<()> {
+        // Outside the lock, so that records flow while the disk catches up.
+        let sync = self.output.lock().await.syncer();
+        blocking(sync).await?
+    }
+}
