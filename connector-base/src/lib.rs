@@ -1,7 +1,10 @@
 //! Aligned reading, backpressured writing and checkpoints for stream connectors.
 
+pub mod checkpoint;
+pub mod pipeline;
 pub mod sink;
 pub mod source;
+pub mod state;
 pub mod watermark;
 
 mod error;
@@ -20,6 +23,7 @@ pub use bytesize::ByteSize;
 pub use error::{Error, ErrorKind, Result};
 pub use json::JsonField;
 pub use mailbox::{Mailbox, MailboxSender};
+pub use pipeline::Pipeline;
 pub use record::{Header, Record};
 pub use secret::Secret;
 pub use sink::Producer;

@@ -28,7 +28,7 @@ pub struct ProducerBuilder {
     sink: Arc<dyn Sink>,
     queue_limit: usize,
     queue_bytes: ByteSize,
-    retry_deadline: Option<Duration>,
+    pub(crate) retry_deadline: Option<Duration>,
     fail_on_error: bool,
     handler: Option<Handler>,
     runtime: Option<Handle>,

@@ -129,6 +129,11 @@ pub trait Transactions: Send + Sync {
     /// Atomically commits all that was sent since the last commit, together with the name of the
     /// stored checkpoint that covers it.
     async fn commit(&self, checkpoint: &str) -> Result<()>;
+
+    /// How long a transaction may stay open. The host must commit well within that.
+    fn timeout(&self) -> Option<Duration> {
+        None
+    }
 }
 
 /// How the base forms a sink's requests.

@@ -1,0 +1,122 @@
+//! What is known about a stored checkpoint.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+
+use super::{
+    CheckpointProperties,
+    format::{Blob, Metadata, Name},
+    place::Place,
+};
+use crate::Timestamp;
+
+/// The description of a stored checkpoint or savepoint. Cloning it is cheap.
+#[derive(Clone)]
+pub struct CompletedCheckpoint {
+    pub(super) stored: Arc<Metadata>,
+    external: Option<(Arc<str>, Bytes)>,
+    metadata_size: u64,
+}
+
+impl CompletedCheckpoint {
+    pub(super) fn new(place: &Place, metadata: Metadata, encoded: Bytes) -> Self {
+        let pointer = place.pointer(metadata.name).into();
+        Self {
+            stored: Arc::new(metadata),
+            metadata_size: encoded.len() as u64,
+            external: place.storage.is_durable().then_some((pointer, encoded)),
+        }
+    }
+
+    pub(super) fn name(&self) -> Name {
+        self.stored.name
+    }
+
+    /// The name that a transactional sink commits.
+    pub(crate) fn marker(&self) -> String {
+        self.name().to_string()
+    }
+
+    /// The job's id. It is made at the first start, and kept by every rerun.
+    pub fn job_id(&self) -> &str {
+        &self.stored.job
+    }
+
+    /// The checkpoint's number. Numbers rise, and may have gaps.
+    pub fn id(&self) -> u64 {
+        self.name().id
+    }
+
+    /// When it was triggered.
+    pub fn timestamp(&self) -> Timestamp {
+        self.stored.timestamp
+    }
+
+    /// The time from the trigger until all state was stored.
+    pub fn duration(&self) -> Duration {
+        Duration::from_millis(self.stored.duration_ms)
+    }
+
+    /// The total size of its metadata and its files, shared ones too.
+    pub fn size(&self) -> ByteSize {
+        let files = self.stored.files().map(|file| u64::from(file.size));
+        ByteSize::b(self.metadata_size + files.sum::<u64>())
+    }
+
+    /// The part of [`size`](Self::size) that isn't shared with an earlier checkpoint.
+    pub fn uploaded_size(&self) -> ByteSize {
+        let files = self.stored.files();
+        let own = files.filter(|file| self.is_savepoint() || file.checkpoint == self.name());
+        ByteSize::b(self.metadata_size + own.map(|file| u64::from(file.size)).sum::<u64>())
+    }
+
+    /// The name and size of each operator's state.
+    pub fn operator_states(&self) -> impl Iterator<Item = (&str, ByteSize)> {
+        self.stored.operators.iter().map(|(name, state)| {
+            let size = state.blobs().map(Blob::size).sum();
+            (name.as_str(), ByteSize::b(size))
+        })
+    }
+
+    /// The name and size of each [hook](super::CheckpointHook)'s state.
+    pub fn hook_states(&self) -> impl Iterator<Item = (&str, ByteSize)> {
+        let hooks = self.stored.hooks.iter();
+        hooks.map(|(name, state)| (name.as_str(), ByteSize::b(state.size())))
+    }
+
+    /// When it is discarded.
+    pub fn properties(&self) -> CheckpointProperties {
+        self.stored.properties
+    }
+
+    /// Whether it is a savepoint, which this crate never deletes.
+    pub fn is_savepoint(&self) -> bool {
+        self.properties() == CheckpointProperties::SAVEPOINT
+    }
+
+    /// Where its metadata is, for [`restore_from`](super::Checkpoints::restore_from). `None` if the
+    /// checkpoint lives only in memory.
+    pub fn pointer(&self) -> Option<&str> {
+        self.external.as_ref().map(|(pointer, _)| &**pointer)
+    }
+
+    /// The metadata as it is stored at the [`pointer`](Self::pointer). There are both or neither.
+    pub fn external_metadata(&self) -> Option<&Bytes> {
+        self.external.as_ref().map(|(_, metadata)| metadata)
+    }
+}
+
+impl fmt::Debug for CompletedCheckpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CompletedCheckpoint")
+            .field("job_id", &self.job_id())
+            .field("id", &self.id())
+            .field("timestamp", &self.timestamp())
+            .field("duration", &self.duration())
+            .field("size", &self.size())
+            .field("pointer", &self.pointer())
+            .finish_non_exhaustive()
+    }
+}

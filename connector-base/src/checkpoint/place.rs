@@ -1,0 +1,127 @@
+//! A checkpoint location: a storage, or a savepoint's folder in one.
+
+use std::{sync::Arc, time::Duration};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use bytes::Bytes;
+use bytesize::ByteSize;
+use futures::{StreamExt, stream};
+
+use super::{
+    CheckpointStorage,
+    format::{FileRef, Name, SAVEPOINTS, StoredFile},
+};
+use crate::{Error, ErrorKind, Result};
+
+/// How many files are moved or deleted at once.
+pub(super) const CONCURRENCY: usize = 8;
+
+#[derive(Clone)]
+pub(super) struct Place {
+    pub(super) storage: Arc<dyn CheckpointStorage>,
+    /// Empty, or ends in `/`.
+    prefix: String,
+}
+
+impl Place {
+    pub(super) fn new(storage: Arc<dyn CheckpointStorage>) -> Self {
+        let prefix = String::new();
+        Self { storage, prefix }
+    }
+
+    pub(super) fn savepoint(&self, name: Name) -> Self {
+        Self {
+            storage: self.storage.clone(),
+            prefix: format!("{}{SAVEPOINTS}/{name}/", self.prefix),
+        }
+    }
+
+    pub(super) fn location(&self) -> String {
+        let location = format!("{}/{}", self.storage.location(), self.prefix);
+        location.trim_end_matches('/').to_owned()
+    }
+
+    pub(super) fn pointer(&self, name: Name) -> String {
+        format!("{}/{}", self.location(), StoredFile::Metadata(name))
+    }
+
+    fn path(&self, file: impl std::fmt::Display) -> String {
+        format!("{}{file}", self.prefix)
+    }
+
+    pub(super) async fn create(&self, file: &StoredFile, contents: Bytes) -> Result<bool> {
+        self.storage.create(&self.path(file), contents).await
+    }
+
+    /// Stores a file whose name nobody else uses. The caller limits how long this may take.
+    pub(super) async fn write(&self, file: &StoredFile, contents: Bytes) -> Result<()> {
+        // If the name is taken, then by an earlier try whose reply was lost.
+        retry(|| self.create(file, contents.clone())).await?;
+        Ok(())
+    }
+
+    pub(super) async fn read(&self, file: &StoredFile, limit: ByteSize) -> Result<Option<Bytes>> {
+        self.storage.read(&self.path(file), limit).await
+    }
+
+    /// Reads a file of state. One that isn't as it was written is a `CorruptState` error.
+    pub(super) async fn read_state(&self, file: FileRef) -> Result<Bytes> {
+        let size = ByteSize::b(file.size.into());
+        let why = match self.read(&file.path(), size).await {
+            Ok(Some(bytes)) if (bytes.len() as u64) < size.as_u64() => "is cut short",
+            Ok(Some(bytes)) if crc32c::crc32c(&bytes) == file.crc32c => return Ok(bytes),
+            Ok(Some(_)) => "fails its checksum",
+            Ok(None) => "is missing",
+            Err(error) if error.kind() == ErrorKind::TooLarge => "is too long",
+            Err(error) => return Err(error),
+        };
+        let message = format!("{}/{} {why}", self.location(), file.path());
+        Err(Error::new(ErrorKind::CorruptState, message))
+    }
+
+    /// Our own files below `folder`, sorted.
+    pub(super) async fn list(&self, folder: &str) -> Result<Vec<StoredFile>> {
+        let names = self.storage.list(&self.path(folder)).await?;
+        let names = names.iter().filter_map(|it| it.strip_prefix(&self.prefix));
+        let mut files: Vec<_> = names.filter_map(StoredFile::parse).collect();
+        files.sort();
+        Ok(files)
+    }
+
+    /// Deletes all that it can, and gives every failure.
+    pub(super) async fn delete(&self, files: Vec<StoredFile>) -> Vec<Error> {
+        let delete = |file| async move { self.storage.delete(&self.path(file)).await.err() };
+        let results = stream::iter(files).map(delete).buffered(CONCURRENCY);
+        results.filter_map(std::future::ready).collect().await
+    }
+}
+
+/// Repeats a call until it succeeds or a retry can't help.
+pub(super) async fn retry<T, F>(mut call: impl FnMut() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    let longest = Duration::from_secs(10);
+    let delays = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100));
+    let delays = delays.with_max_delay(longest).without_max_times();
+    let mut delays = delays.with_jitter().build();
+    loop {
+        match call().await {
+            Err(error) if error.is_retryable() => {
+                tracing::warn!("retrying a request for a checkpoint: {error:#}");
+                tokio::time::sleep(delays.next().unwrap_or(longest)).await;
+            }
+            result => return result,
+        }
+    }
+}
+
+/// One error that reports all of `errors`.
+pub(super) fn report(what: &str, errors: Vec<Error>) -> Result<()> {
+    let Some(first) = errors.first() else {
+        return Ok(());
+    };
+    let all: Vec<_> = errors.iter().map(|error| format!("{error:#}")).collect();
+    let message = format!("{what} met {} errors: {}", all.len(), all.join("; "));
+    Err(Error::new(first.kind(), message))
+}

@@ -1,0 +1,194 @@
+//! How checkpoints are taken and kept.
+
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use super::{CheckpointProperties, CompletedCheckpoint};
+use crate::{Error, ErrorKind, Result, state::AnyBackend};
+
+/// Adds state that belongs to no operator to every checkpoint, such as a version in another system.
+#[async_trait]
+pub trait CheckpointHook: Send + Sync + 'static {
+    /// Gives the state for checkpoint `id`. Records wait for it, and an error fails the checkpoint.
+    async fn snapshot(&self, id: u64) -> Result<Bytes>;
+
+    /// Called at every start, with the restored checkpoint's state if it has one for this hook.
+    async fn restore(&self, state: Option<Bytes>) -> Result<()>;
+}
+
+type Notice = Arc<dyn Fn(&CompletedCheckpoint) + Send + Sync>;
+type AbortNotice = Arc<dyn Fn(u64, &Error) + Send + Sync>;
+
+/// Where checkpoints go, how often, and which are kept.
+#[derive(Clone)]
+pub struct Checkpoints {
+    pub(crate) backend: AnyBackend,
+    pub(crate) interval: Duration,
+    pub(crate) properties: CheckpointProperties,
+    pub(crate) allow_dropped_state: bool,
+    pub(super) timeout: Duration,
+    pub(super) tolerated_failures: u32,
+    pub(super) retain: usize,
+    pub(super) restore_from: Option<String>,
+    pub(super) hooks: BTreeMap<String, Arc<dyn CheckpointHook>>,
+    pub(super) on_complete: Notice,
+    pub(super) on_discard: Notice,
+    pub(super) on_abort: AbortNotice,
+}
+
+impl Checkpoints {
+    /// Checkpoints to `backend`, with `interval` from the end of one to the start of the next.
+    ///
+    /// The backend may be given as a folder or a [URL](crate::state::BackendFactory).
+    pub fn new(backend: impl Into<AnyBackend>, interval: Duration) -> Self {
+        Self {
+            backend: backend.into(),
+            interval,
+            properties: CheckpointProperties::default(),
+            allow_dropped_state: false,
+            timeout: Duration::from_secs(600),
+            tolerated_failures: 0,
+            retain: 2,
+            restore_from: None,
+            hooks: BTreeMap::new(),
+            on_complete: Arc::new(|_| {}),
+            on_discard: Arc::new(|_| {}),
+            on_abort: Arc::new(|_, _| {}),
+        }
+    }
+
+    /// How long storing a checkpoint may take, retries included. Default: 10 minutes.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// How many checkpoints in a row may fail before the job does. Default: 0.
+    ///
+    /// A pipeline never tolerates a failure of its first or last one, or with a transactional sink.
+    #[must_use]
+    pub fn tolerated_failures(mut self, failures: u32) -> Self {
+        self.tolerated_failures = failures;
+        self
+    }
+
+    /// How many checkpoints are kept. Default: 2, so that a damaged one has one to fall back to.
+    #[must_use]
+    pub fn retain(mut self, checkpoints: usize) -> Self {
+        self.retain = checkpoints;
+        self
+    }
+
+    /// When checkpoints are discarded. Default: only when subsumed.
+    #[must_use]
+    pub fn properties(mut self, properties: CheckpointProperties) -> Self {
+        self.properties = properties;
+        self
+    }
+
+    /// Starts from this [pointer](CompletedCheckpoint::pointer), or from the newest checkpoint of
+    /// this other location.
+    ///
+    /// Once the job has a checkpoint of its own that descends from it, a rerun goes on from there.
+    #[must_use]
+    pub fn restore_from(mut self, pointer: impl Into<String>) -> Self {
+        self.restore_from = Some(pointer.into());
+        self
+    }
+
+    /// Lets a restore leave out the stored state of a source, step, sink or hook that is gone.
+    /// Default: off.
+    #[must_use]
+    pub fn allow_dropped_state(mut self, allow: bool) -> Self {
+        self.allow_dropped_state = allow;
+        self
+    }
+
+    /// Adds a hook, or replaces the one of this name. A restore matches by name.
+    #[must_use]
+    pub fn hook(mut self, name: impl Into<String>, hook: impl CheckpointHook) -> Self {
+        self.hooks.insert(name.into(), Arc::new(hook));
+        self
+    }
+
+    /// Called when a checkpoint has completed.
+    #[must_use]
+    pub fn on_complete(
+        mut self,
+        notice: impl Fn(&CompletedCheckpoint) + Send + Sync + 'static,
+    ) -> Self {
+        self.on_complete = Arc::new(notice);
+        self
+    }
+
+    /// Called with the id of a checkpoint that has failed, and the reason.
+    #[must_use]
+    pub fn on_abort(mut self, notice: impl Fn(u64, &Error) + Send + Sync + 'static) -> Self {
+        self.on_abort = Arc::new(notice);
+        self
+    }
+
+    /// Called once for each completed checkpoint that is discarded, even if some files remain.
+    #[must_use]
+    pub fn on_discard(
+        mut self,
+        notice: impl Fn(&CompletedCheckpoint) + Send + Sync + 'static,
+    ) -> Self {
+        self.on_discard = Arc::new(notice);
+        self
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        let wrong = if self.interval.is_zero() {
+            "the checkpoint interval must be more than zero"
+        } else if self.timeout.is_zero() {
+            "the checkpoint timeout must be more than zero"
+        } else if self.retain == 0 {
+            "at least one checkpoint must be retained"
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Config, wrong))
+    }
+
+    /// Refuses to lose the stored state of `owners`, unless that is allowed.
+    pub(crate) fn drop_state(&self, owners: &[String]) -> Result<()> {
+        if owners.is_empty() {
+            return Ok(());
+        }
+        let owners = owners.join(", ");
+        if self.allow_dropped_state {
+            tracing::warn!("dropping the stored state of {owners}");
+            return Ok(());
+        }
+        let message = format!(
+            "the checkpoint has state for {owners}, which this job doesn't have: use another \
+             checkpoint location, or allow dropping state"
+        );
+        Err(Error::new(ErrorKind::Config, message))
+    }
+
+    /// Limits `work` to the timeout.
+    pub(super) async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let result = tokio::time::timeout(self.timeout, work).await;
+        result.unwrap_or_else(|_| {
+            let message = format!("not done within the checkpoint timeout, {:?}", self.timeout);
+            Err(Error::new(ErrorKind::Unavailable, message))
+        })
+    }
+}
+
+impl fmt::Debug for Checkpoints {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Checkpoints")
+            .field("interval", &self.interval)
+            .field("timeout", &self.timeout)
+            .field("tolerated_failures", &self.tolerated_failures)
+            .field("retain", &self.retain)
+            .field("properties", &self.properties)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,151 @@
+//! The step that waits for a future for each element.
+
+use std::{
+    collections::VecDeque,
+    panic::AssertUnwindSafe,
+    task::{Context, Poll},
+    vec,
+};
+
+use async_trait::async_trait;
+use futures::FutureExt;
+
+use super::{
+    Element, Pipeline,
+    stage::{Flow, Operator, Polled, Restore, Step},
+};
+use crate::{
+    Error, ErrorKind, Result,
+    task::{self, Task},
+};
+
+impl<T: Send + 'static> Pipeline<T> {
+    /// Replaces each element by the output of a future, with up to `concurrency` of them running.
+    ///
+    /// Order is kept, and an error fails the job. Each future is a Tokio task, so it goes on while
+    /// the sink is full. A checkpoint waits for them all, so give each a timeout.
+    pub fn map_async<U, F>(
+        self,
+        concurrency: usize,
+        f: impl FnMut(T) -> F + Send + 'static,
+    ) -> Pipeline<U>
+    where
+        U: Send + 'static,
+        F: Future<Output = Result<U>> + Send + 'static,
+    {
+        let zero = || {
+            Error::new(
+                ErrorKind::Config,
+                "an async step needs a concurrency of 1 or more",
+            )
+        };
+        self.refuse((concurrency == 0).then(zero)).then(Async {
+            f,
+            concurrency,
+            waiting: Vec::new().into_iter(),
+            running: VecDeque::new(),
+            tasks: 0,
+        })
+    }
+}
+
+struct Async<T, U, F> {
+    f: F,
+    concurrency: usize,
+    waiting: vec::IntoIter<Element<T>>,
+    /// In order. No two watermarks are adjacent, so the tasks bound its length.
+    running: VecDeque<Element<Task<U>>>,
+    tasks: usize,
+}
+
+#[async_trait]
+impl<T: Send, U: Send, F: Send> Step for Async<T, U, F> {
+    async fn start(&mut self, _: Restore<'_>) -> Result<()> {
+        self.waiting = Vec::new().into_iter();
+        self.running.clear();
+        self.tasks = 0;
+        Ok(())
+    }
+}
+
+impl<T, U, F, W> Async<T, U, F>
+where
+    U: Send + 'static,
+    F: FnMut(T) -> W,
+    W: Future<Output = Result<U>> + Send + 'static,
+{
+    fn take_finished(&mut self, cx: &mut Context<'_>) -> Result<Vec<Element<U>>> {
+        let mut output = Vec::new();
+        while let Some(first) = self.running.front_mut() {
+            output.push(match first {
+                Element::Watermark(time) => Element::Watermark(*time),
+                Element::Item(task, time) => {
+                    let Poll::Ready(item) = task.poll_unpin(cx)? else {
+                        break;
+                    };
+                    self.tasks -= 1;
+                    Element::Item(item, *time)
+                }
+            });
+            self.running.pop_front();
+        }
+        Ok(output)
+    }
+
+    /// Says whether it began anything.
+    fn begin(&mut self) -> Result<bool> {
+        let (runtime, before) = (task::runtime(None)?, self.waiting.len());
+        while self.tasks < self.concurrency
+            && let Some(element) = self.waiting.next()
+        {
+            match (element, self.running.back_mut()) {
+                (Element::Watermark(time), Some(Element::Watermark(last))) => *last = time,
+                (Element::Watermark(time), _) => self.running.push_back(Element::Watermark(time)),
+                (Element::Item(item, time), _) => {
+                    let work = AssertUnwindSafe((self.f)(item)).catch_unwind();
+                    let work = work.map(|ended| {
+                        ended.unwrap_or_else(|it| Err(Error::from_panic("an async step", &*it)))
+                    });
+                    let task = Task::spawn(&runtime, work);
+                    self.running.push_back(Element::Item(task, time));
+                    self.tasks += 1;
+                }
+            }
+        }
+        Ok(self.waiting.len() < before)
+    }
+}
+
+impl<T, U, F, W> Operator<T> for Async<T, U, F>
+where
+    T: Send,
+    U: Send + 'static,
+    F: FnMut(T) -> W + Send,
+    W: Future<Output = Result<U>> + Send + 'static,
+{
+    type Output = U;
+
+    fn poll(
+        &mut self,
+        upstream: &mut dyn FnMut(&mut Context<'_>) -> Polled<T>,
+        cx: &mut Context<'_>,
+    ) -> Polled<U> {
+        let output = self.take_finished(cx)?;
+        let mut moved = !output.is_empty();
+        if self.waiting.len() == 0 && self.tasks < self.concurrency {
+            let is_empty = !moved && self.running.is_empty();
+            match upstream(cx)? {
+                Poll::Ready(Flow::Chunk(chunk)) => {
+                    self.waiting = chunk.into_iter();
+                    moved = true;
+                }
+                Poll::Ready(flow) if is_empty => return Poll::Ready(Ok(flow.map(|_| output))),
+                _ => {}
+            }
+        }
+        if self.begin()? || moved {
+            return Poll::Ready(Ok(Flow::Chunk(output)));
+        }
+        Poll::Pending
+    }
+}

@@ -1,0 +1,94 @@
+//! The producer, of either kind.
+
+use std::{collections::VecDeque, sync::Mutex, time::Duration};
+
+use async_trait::async_trait;
+
+use crate::{
+    Producer, Record, Result,
+    sink::{Sink, SinkClient, TransactionalProducer},
+};
+
+/// How long a job that has failed waits for what it had already sent.
+const LAST_FLUSH: Duration = Duration::from_secs(2);
+
+/// A sink whose first connection has been made ahead of time.
+///
+/// So a wrong sink, or one that is in use, fails before the job fences another or starts to read.
+pub(super) struct Connected<S> {
+    sink: S,
+    first: Mutex<Option<Box<dyn SinkClient>>>,
+}
+
+impl<S: Sink> Connected<S> {
+    pub(super) fn new(sink: S, client: Box<dyn SinkClient>) -> Self {
+        let first = Mutex::new(Some(client));
+        Self { sink, first }
+    }
+}
+
+#[async_trait]
+impl<S: Sink> Sink for Connected<S> {
+    fn kind(&self) -> &'static str {
+        self.sink.kind()
+    }
+
+    fn is_transactional(&self) -> bool {
+        self.sink.is_transactional()
+    }
+
+    async fn connect(&self) -> Result<Box<dyn SinkClient>> {
+        let first = crate::lock(&self.first).take();
+        match first {
+            Some(client) => Ok(client),
+            None => self.sink.connect().await,
+        }
+    }
+}
+
+pub(super) enum Output {
+    Plain(Producer),
+    Transactional {
+        producer: TransactionalProducer,
+        /// Until the sink has committed once, a checkpoint covers no records and needs no commit.
+        has_committed: bool,
+    },
+}
+
+impl Output {
+    /// With no records, this only asks whether the producer has failed.
+    pub(super) async fn feed(&self, records: &mut VecDeque<Record>) -> Result<()> {
+        let Err(error) = self.queue(records).await else {
+            return Ok(());
+        };
+        // If the producer itself is sound, it has refused the record at the front.
+        self.queue(&mut VecDeque::new()).await?;
+        let refused = records.front();
+        Err(match refused.and_then(|it| it.split().zip(it.position())) {
+            Some((split, position)) => error.context(format!("at {position}")).in_split(split),
+            None => error,
+        })
+    }
+
+    async fn queue(&self, records: &mut VecDeque<Record>) -> Result<()> {
+        match self {
+            Self::Plain(producer) => producer.feed(records).await,
+            Self::Transactional { producer, .. } => producer.feed(records).await,
+        }
+    }
+
+    /// A transactional producer has just committed all that it sent.
+    pub(super) async fn close(self) -> Result<()> {
+        match self {
+            Self::Plain(producer) => producer.close().await,
+            Self::Transactional { .. } => Ok(()),
+        }
+    }
+
+    /// Lets the records before a failure out, if they go quickly. No checkpoint counts on them.
+    pub(super) async fn salvage(self) {
+        if let Self::Plain(producer) = self {
+            let _ = tokio::time::timeout(LAST_FLUSH, producer.close()).await;
+        }
+    }
+}

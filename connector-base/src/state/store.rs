@@ -1,0 +1,48 @@
+//! What a backend implements to hold keyed state.
+
+use std::ops::ControlFlow;
+
+use crate::Result;
+
+/// Is given a key and its value, and says whether a scan goes on.
+pub type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>;
+
+/// Reads a map from bytes to bytes that is sorted by key.
+pub trait KeyedView: Send + 'static {
+    /// Visits the entries in order, beginning with the first whose key is `from` or greater.
+    fn scan(&self, from: &[u8], visit: Visit<'_>) -> Result<()>;
+}
+
+/// The working copy of one step's keyed state.
+///
+/// It begins empty and needn't survive a crash, since a restore fills it from a checkpoint. Types,
+/// timers, key groups and the stored form are all built on top of it.
+pub trait KeyedStore: KeyedView {
+    /// Appends the value of `key` to `value`, and says whether there is one.
+    fn get(&self, key: &[u8], value: &mut Vec<u8>) -> Result<bool>;
+
+    /// Adds or replaces an entry.
+    fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()>;
+
+    /// Removes an entry, if there is one.
+    fn remove(&mut self, key: &[u8]) -> Result<()>;
+
+    /// The entries at this instant, which no later change shows in.
+    ///
+    /// Records wait for this call, so it should copy little. The view is read on another thread.
+    fn snapshot(&mut self) -> Result<Box<dyn KeyedView>>;
+}
+
+/// Visits the entries whose keys begin with `prefix`.
+pub(super) fn scan_prefix(
+    view: &dyn KeyedView,
+    prefix: &[u8],
+    mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
+) -> Result<()> {
+    view.scan(prefix, &mut |key, value| {
+        if !key.starts_with(prefix) {
+            return Ok(ControlFlow::Break(()));
+        }
+        visit(key, value).map(ControlFlow::Continue)
+    })
+}
