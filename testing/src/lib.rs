@@ -11,6 +11,7 @@
 //! This is test code: what can't be done panics, with a message that names the cause. Calls that
 //! block need no runtime, and are safe inside one. The crate runs on Unix; [`Usage`] needs Linux.
 
+pub mod faults;
 pub mod suite;
 
 mod background;
@@ -24,7 +25,7 @@ mod usage;
 mod wait;
 
 pub use certificates::Certificates;
-pub use memory::{MemorySink, MemorySource, MemoryStream};
+pub use memory::{MemoryFixture, MemorySink, MemorySource, MemoryStream};
 pub use names::unique_name;
 pub use program::Program;
 pub use proxy::Proxy;

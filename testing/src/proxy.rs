@@ -28,6 +28,8 @@ pub struct Proxy {
 #[derive(Debug)]
 struct Shared {
     target: String,
+    /// For Kafka: the broker's address as its replies give it, and the proxy's in the same form.
+    readdress: Option<[Vec<u8>; 2]>,
     link: watch::Sender<Link>,
     /// Every open connection watches this, and is reset when it is touched.
     resets: watch::Sender<()>,
@@ -46,10 +48,28 @@ struct Link {
 impl Proxy {
     /// Starts a proxy to `target`: `host:port`, with or without a scheme before it.
     pub fn start(target: &str) -> Self {
+        Self::launch(target, Port::reserve(), None)
+    }
+
+    /// A proxy to a Kafka broker on this machine, which puts its own port in place of the broker's
+    /// in every reply.
+    pub(crate) fn start_for_kafka(target: &str) -> Self {
+        let parts = target
+            .split_once(':')
+            .and_then(|(host, port)| Some((host, port.parse().ok()?)));
+        let (host, broker): (_, u16) = parts
+            .unwrap_or_else(|| panic!("a proxy needs a single broker's host:port, not {target:?}"));
         let port = Port::reserve();
+        let encode = |port: u16| [host.as_bytes(), &i32::from(port).to_be_bytes()].concat();
+        let readdress = [broker, port.number()].map(encode);
+        Self::launch(target, port, Some(readdress))
+    }
+
+    fn launch(target: &str, port: Port, readdress: Option<[Vec<u8>; 2]>) -> Self {
         let target = target.split_once("://").map_or(target, |(_, rest)| rest);
         let shared = Shared {
             target: target.trim_end_matches('/').to_owned(),
+            readdress,
             link: watch::Sender::default(),
             resets: watch::Sender::default(),
             connections: AtomicU64::new(0),
@@ -167,9 +187,15 @@ async fn serve(mut client: TcpStream, shared: Arc<Shared>, mut resets: watch::Re
         let (from_client, to_client) = client.split();
         let (from_server, to_server) = server.split();
         tokio::try_join!(
-            forward(from_client, to_server, &shared, |link| link
+            forward(from_client, to_server, None, &shared, |link| link
                 .requests_stalled),
-            forward(from_server, to_client, &shared, |link| link.replies_stalled),
+            forward(
+                from_server,
+                to_client,
+                shared.readdress.as_ref(),
+                &shared,
+                |link| link.replies_stalled
+            ),
         )
     };
     let ended_cleanly = tokio::select! {
@@ -186,6 +212,7 @@ async fn serve(mut client: TcpStream, shared: Arc<Shared>, mut resets: watch::Re
 async fn forward(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
+    readdress: Option<&[Vec<u8>; 2]>,
     shared: &Shared,
     stalled: fn(&Link) -> bool,
 ) -> io::Result<()> {
@@ -193,7 +220,10 @@ async fn forward(
     let mut links = shared.link.subscribe();
     let mut buffer = vec![0; 64 * 1024];
     loop {
-        let length = from.read(&mut buffer).await?;
+        let length = match readdress {
+            Some(addresses) => read_kafka_reply(&mut from, &mut buffer, addresses).await?,
+            None => from.read(&mut buffer).await?,
+        };
         let mut rest = &buffer[..length];
         loop {
             if stalled(&links.borrow()) {
@@ -219,4 +249,23 @@ async fn forward(
             }
         }
     }
+}
+
+/// Reads one whole reply into `buffer`, replaces `old` with `new` in it, and gives its length.
+async fn read_kafka_reply(
+    from: &mut ReadHalf<'_>,
+    buffer: &mut Vec<u8>,
+    [old, new]: &[Vec<u8>; 2],
+) -> io::Result<usize> {
+    let size = match from.read_u32().await {
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(0),
+        size => size?,
+    };
+    buffer.clear();
+    buffer.extend(size.to_be_bytes());
+    from.take(size.into()).read_to_end(buffer).await?;
+    while let Some(at) = memchr::memmem::find(buffer, old) {
+        buffer[at..at + new.len()].copy_from_slice(new);
+    }
+    Ok(buffer.len())
 }

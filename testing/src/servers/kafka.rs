@@ -87,6 +87,12 @@ impl Kafka {
         &self.secure().certificates
     }
 
+    /// Starts a new proxy to a cluster of one broker, such as the shared one. It rewrites the
+    /// broker's address in replies, so a client that bootstraps from it stays behind it.
+    pub fn start_proxy(&self) -> Proxy {
+        Proxy::start_for_kafka(&self.address)
+    }
+
     /// The proxy in front of broker 1 of a [proxied](KafkaBuilder::proxied) cluster. A client that
     /// bootstraps from its address stays behind the proxies.
     pub fn proxy(&self) -> &Proxy {

@@ -23,12 +23,12 @@ fn client(name: &str, address: &str, more: &str) -> String {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_shared_kafka_serves_a_test_with_a_paused_clock() {
-    let arguments = [
-        unique_name("topic"),
-        client("hello", Kafka::shared().address(), ""),
-    ];
+async fn the_shared_kafka_serves_through_a_proxy_under_a_paused_clock() {
+    let proxy = Kafka::shared().start_proxy();
+    let arguments = [unique_name("topic"), client("hello", proxy.address(), "")];
     assert_eq!(kafka_client().run(arguments), "hello\n");
+    // The producer and the consumer each connect to bootstrap, and again to the advertised address.
+    assert!(proxy.connections() >= 4, "{}", proxy.connections());
 }
 
 #[test]
