@@ -1,9 +1,16 @@
 //! An aligned Kafka source and an exactly-once Kafka sink.
-#![allow(dead_code)]
+//!
+//! [`KafkaSource`] reads topics with a split for each partition, and [`KafkaSink`] writes to one.
+//! The pipeline, watermarks and checkpoints that run them are in [`base`].
 
+mod config;
+mod native;
 mod settings;
+mod sink;
 mod source;
 
+pub use config::{KafkaSinkConfig, KafkaSourceConfig};
 pub use connector_base as base;
 pub use settings::OAuthToken;
+pub use sink::{Compression, KafkaSink};
 pub use source::{KafkaPartition, KafkaPosition, KafkaSource, ReadPath};

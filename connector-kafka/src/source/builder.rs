@@ -46,6 +46,13 @@ pub(super) enum Topics {
     Matching(String, Result<Regex, regex::Error>),
 }
 
+impl Topics {
+    fn matching(pattern: String) -> Self {
+        let whole = Regex::new(&pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
+        Self::Matching(pattern, whole)
+    }
+}
+
 impl KafkaSource {
     /// Reads `topics` from the cluster at `address`: `host:port`, or several separated by commas.
     pub fn new(
@@ -59,9 +66,7 @@ impl KafkaSource {
     /// Reads every topic whose whole name matches the regular expression `pattern`, now or later.
     /// Kafka's internal topics are left out.
     pub fn matching(address: impl Into<String>, pattern: impl Into<String>) -> Self {
-        let pattern = pattern.into();
-        let whole = Regex::new(&pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
-        Self::of(address.into(), Topics::Matching(pattern, whole))
+        Self::of(address.into(), Topics::matching(pattern.into()))
     }
 
     fn of(address: String, topics: Topics) -> Self {
@@ -98,10 +103,10 @@ impl KafkaSource {
     }
 
     /// With no checkpoint, starts from the offsets that the [group](Self::group) has committed.
-    /// A partition that has none follows [`start`](Self::start). The option is `start.from.group`.
+    /// A partition that has none follows [`start`](Self::start). The option is `start_from_group`.
     #[must_use]
     pub fn start_from_group(self, enabled: bool) -> Self {
-        self.option("start.from.group", enabled.to_string())
+        self.option("start_from_group", enabled.to_string())
     }
 
     /// Where the read ends. Default: the topics are followed for ever.
@@ -114,7 +119,8 @@ impl KafkaSource {
         self
     }
 
-    /// How often to look for new topics and partitions. Default: 30 seconds.
+    /// How often to look for new topics and partitions. Default: 30 seconds. The option is
+    /// `discovery_interval`.
     #[must_use]
     pub fn discovery_interval(mut self, interval: Duration) -> Self {
         self.discovery_interval = interval;
@@ -122,10 +128,10 @@ impl KafkaSource {
     }
 
     /// Logs, counts and reads past records that were deleted before they were read. By default they
-    /// are an error of kind `DataLoss`. The option is `skip.lost.records`.
+    /// are an error of kind `DataLoss`. The option is `skip_lost_records`.
     #[must_use]
     pub fn skip_lost_records(self, enabled: bool) -> Self {
-        self.option("skip.lost.records", enabled.to_string())
+        self.option("skip_lost_records", enabled.to_string())
     }
 
     /// Which client fetches records. Default: [`ReadPath::Auto`]. The option is `read.path`.
@@ -143,7 +149,19 @@ impl KafkaSource {
     /// earlier. One that is unknown, or would break a guarantee, is an error at connect.
     #[must_use]
     pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.options.set(key, value);
+        let (key, value) = (key.into(), value.into());
+        match (key.as_str(), &self.topics) {
+            ("discovery_interval", _) => {
+                self.options
+                    .duration(&key, &value, &mut self.discovery_interval);
+            }
+            ("pattern", Topics::Named(names)) if !names.is_empty() => {
+                self.options
+                    .wrong("a Kafka source takes topics or a pattern, not both");
+            }
+            ("pattern", _) => self.topics = Topics::matching(value),
+            _ => self.options.set(key, value),
+        }
         self
     }
 

@@ -3,42 +3,88 @@
 use std::sync::Arc;
 
 use connector_base::{
-    Error, ErrorKind, Result, async_trait,
-    source::{Discovery, Source, SourceClient, SourceContext, SplitReader},
+    Result, async_trait,
+    source::{Discovery, Source, SourceClient, SourceContext, Split, SplitReader},
 };
 
-use super::{KafkaSource, ReadPlan};
+use super::{KafkaSource, NativeReader, ReadPlan, listing::Listing};
+use crate::{
+    native::{self, Config, Kind},
+    settings::{Role, refuse},
+};
 
 pub(super) struct Client {
     plan: Arc<ReadPlan>,
+    admin: Arc<native::Client>,
+    listing: Listing,
+    group: Option<String>,
 }
 
 impl Client {
     pub(super) async fn connect(source: Arc<KafkaSource>, context: SourceContext) -> Result<Self> {
-        let mut settings = source.options.resolve()?;
+        let mut settings = source.options.resolve(Role::Source)?;
+        let group = settings.take("group.id");
+        if group.as_deref() == Some("") {
+            return Err(refuse("group.id is empty; name a group or leave it out"));
+        }
+        let start_group = match (settings.take_flag("start_from_group")?, &group) {
+            (true, None) => return Err(refuse("starting from a group needs `group` (group.id)")),
+            (enabled, group) => group.clone().filter(|_| enabled),
+        };
+        let read_committed = match settings.take("isolation.level").as_deref() {
+            None | Some("read_committed") => true,
+            Some("read_uncommitted") => false,
+            Some(other) => {
+                return Err(refuse(format!(
+                    "isolation.level is {other:?}; use read_committed or read_uncommitted"
+                )));
+            }
+        };
+        let path = settings.take("read.path");
         let plan = Arc::new(ReadPlan {
-            path: settings
-                .take("read.path")
-                .as_deref()
-                .unwrap_or("auto")
-                .parse()?,
-            read_committed: true,
-            skip_lost_records: false,
+            path: path.as_deref().unwrap_or("auto").parse()?,
+            read_committed,
+            skip_lost_records: settings.take_flag("skip_lost_records")?,
             stop: Source::stop(&*source),
+            partitions: 0.into(),
             settings,
             context,
         });
-        Ok(Self { plan })
+        let config = Config::consumer(&plan.settings, read_committed);
+        let admin = Arc::new(native::Client::new(&config, Kind::Consumer)?);
+        let listing = Listing::connect(source, plan.clone(), admin.clone(), start_group).await?;
+        Ok(Self {
+            plan,
+            admin,
+            listing,
+            group,
+        })
     }
 }
 
 #[async_trait]
 impl SourceClient<KafkaSource> for Client {
-    async fn discover(&self, _discovery: &mut Discovery<KafkaSource>) -> Result<()> {
-        Err(Error::new(ErrorKind::Other, "listing is not implemented"))
+    async fn discover(&self, discovery: &mut Discovery<KafkaSource>) -> Result<()> {
+        self.listing.discover(discovery).await
     }
 
     async fn reader(&self) -> Result<Box<dyn SplitReader<KafkaSource>>> {
-        Err(Error::new(ErrorKind::Other, "reading is not implemented"))
+        tracing::debug!("read.path is {:?}", self.plan.path);
+        Ok(Box::new(NativeReader::open(self.plan.clone()).await?))
+    }
+
+    async fn commit(&self, splits: &[Split<KafkaSource>]) -> Result<()> {
+        let open = splits.iter().filter(|split| !split.is_closed());
+        let positions = open.map(|split| {
+            let details = split.details();
+            (details.topic(), details.partition, *split.position())
+        });
+        let positions: Vec<_> = positions.collect();
+        match &self.group {
+            Some(group) if !positions.is_empty() => {
+                self.admin.commit_offsets(group, &positions).await
+            }
+            _ => Ok(()),
+        }
     }
 }

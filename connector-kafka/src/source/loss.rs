@@ -7,8 +7,7 @@ use connector_base::{
 
 use super::{KafkaPartition, KafkaPosition, ReadPlan, TopicId};
 
-const ADVICE: &str = "to read on without them, turn on `skip_lost_records` \
-                      (the option `skip.lost.records=true`)";
+const ADVICE: &str = "to read on without them, set skip_lost_records=true";
 
 /// A loss in one partition, and the offset at which reading can go on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

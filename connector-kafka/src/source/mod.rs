@@ -1,16 +1,19 @@
 //! The source: its settings, the listing of partitions, and reading through librdkafka.
 
 mod builder;
+mod checks;
 mod client;
+mod listing;
 mod loss;
+mod partition;
 mod plan;
+mod reader;
 mod split;
 
 pub use builder::KafkaSource;
-#[allow(unused_imports)]
 pub(crate) use loss::Loss;
 pub use plan::ReadPath;
-#[allow(unused_imports)]
 pub(crate) use plan::{End, ReadPlan};
+pub(crate) use reader::NativeReader;
 pub(crate) use split::TopicId;
 pub use split::{KafkaPartition, KafkaPosition};

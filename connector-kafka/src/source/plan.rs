@@ -1,6 +1,6 @@
 //! The checked settings of a read, and where each partition of it ends.
 
-use std::str::FromStr;
+use std::{str::FromStr, sync::atomic::AtomicUsize};
 
 use connector_base::{
     Error, ErrorKind, Result, Stop, Timestamp,
@@ -51,6 +51,8 @@ pub(crate) struct ReadPlan {
     pub(crate) skip_lost_records: bool,
     pub(crate) stop: Option<Stop>,
     pub(crate) context: SourceContext,
+    /// How many partitions the last discovery listed.
+    pub(crate) partitions: AtomicUsize,
 }
 
 impl ReadPlan {

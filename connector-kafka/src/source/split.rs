@@ -92,10 +92,6 @@ impl TopicId {
     pub(crate) fn new(bytes: [u8; 16]) -> Option<Self> {
         (bytes != [0; 16]).then_some(Self(bytes))
     }
-
-    pub(crate) fn bytes(self) -> [u8; 16] {
-        self.0
-    }
 }
 
 impl fmt::Display for TopicId {

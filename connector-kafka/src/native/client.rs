@@ -1,0 +1,257 @@
+//! A librdkafka client whose events are served in the background.
+
+use std::{
+    collections::BTreeMap,
+    ffi::{c_char, c_int, c_void},
+    fmt::Display,
+    ptr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use connector_base::{Error, ErrorKind, Result};
+use rdkafka::{
+    ClientConfig, bindings as sys,
+    config::NativeClientConfig,
+    error::KafkaError,
+    types::{RDKafkaRespErr, RDKafkaType},
+};
+use tokio::sync::oneshot;
+
+use super::{
+    Failure, Observer, Topic,
+    events::Events,
+    handle::{Complaint, Handle, Owned},
+};
+use crate::settings::Settings;
+
+/// How long a request to a broker may take.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(15);
+/// A host name may have several addresses, which are tried in turn, so one failure proves nothing.
+const FIRST_ATTEMPTS: u32 = 4;
+
+/// What a client is for.
+pub(crate) enum Kind {
+    Consumer,
+    Producer(Arc<dyn Observer>),
+}
+
+/// The user's settings and ours, for one client.
+pub(crate) struct Config<'a> {
+    settings: &'a Settings,
+    values: BTreeMap<&'a str, String>,
+}
+
+impl<'a> Config<'a> {
+    pub(crate) fn new(settings: &'a Settings) -> Self {
+        let values = settings.iter().map(|(key, value)| (key, value.into()));
+        let values = values.collect();
+        Self { settings, values }
+            .fixed("bootstrap.servers", settings.address())
+            .fixed("allow.auto.create.topics", false)
+            .fixed("log.queue", true)
+            .or("client.id", "connector")
+            .or("socket.keepalive.enable", true)
+            .or("reconnect.backoff.max.ms", 2000)
+    }
+
+    /// For a consumer that keeps no offsets and never moves by itself.
+    pub(crate) fn consumer(settings: &'a Settings, read_committed: bool) -> Self {
+        let isolation = match read_committed {
+            true => "read_committed",
+            false => "read_uncommitted",
+        };
+        Self::new(settings)
+            .fixed("isolation.level", isolation)
+            .fixed("auto.offset.reset", "error")
+            .fixed("auto.commit.enable", false)
+            .fixed("enable.auto.commit", false)
+            .fixed("enable.auto.offset.store", false)
+            .fixed("enable.partition.eof", true)
+            .or("check.crcs", true)
+    }
+
+    /// Sets a value whatever the user gave.
+    pub(crate) fn fixed(mut self, key: &'a str, value: impl Display) -> Self {
+        self.values.insert(key, value.to_string());
+        self
+    }
+
+    /// Sets a value unless the user gave one.
+    pub(crate) fn or(mut self, key: &'a str, value: impl Display) -> Self {
+        self.values.entry(key).or_insert_with(|| value.to_string());
+        self
+    }
+
+    /// Whether librdkafka knows the keys and accepts their values.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.native().map(drop)
+    }
+
+    fn native(&self) -> Result<NativeClientConfig> {
+        let mut config = ClientConfig::new();
+        for (key, value) in &self.values {
+            config.set(*key, value);
+        }
+        // The crate's error holds the value, which may be a secret, so it is never kept as a cause.
+        config.create_native_config().map_err(|error| {
+            let message = match error {
+                KafkaError::ClientConfig(_, why, key, _) => format!("Kafka option {key:?}: {why}"),
+                _ => "a Kafka option holds a NUL character".to_owned(),
+            };
+            Error::new(ErrorKind::Config, message)
+        })
+    }
+}
+
+/// A consumer or a producer. Dropping it never waits.
+pub(crate) struct Client {
+    pub(super) handle: Arc<Handle>,
+    pub(super) events: Events,
+    address: String,
+}
+
+impl Client {
+    /// Makes a client, which connects when it first needs to. Call it on a Tokio runtime.
+    pub(crate) fn new(config: &Config, kind: Kind) -> Result<Self> {
+        // This keeps OpenSSL from freeing its state at exit, under threads that still use it.
+        openssl::init();
+        let native = config.native()?;
+        let tokens = config.settings.tokens().cloned();
+        let mut wanted = sys::RD_KAFKA_EVENT_ERROR | sys::RD_KAFKA_EVENT_LOG;
+        if tokens.is_some() {
+            wanted |= sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH;
+        }
+        let (kind, observer) = match kind {
+            Kind::Consumer => (RDKafkaType::RD_KAFKA_CONSUMER, None),
+            Kind::Producer(observer) => {
+                wanted |= sys::RD_KAFKA_EVENT_DR;
+                (RDKafkaType::RD_KAFKA_PRODUCER, Some(observer))
+            }
+        };
+        let counter = Arc::new(AtomicU64::new(0));
+        let mut complaint = Complaint::new();
+        // SAFETY: the configuration is valid, and the handle keeps the counter for the instance.
+        let instance = unsafe {
+            let (conf, opaque) = (native.ptr(), Arc::as_ptr(&counter) as *mut c_void);
+            sys::rd_kafka_conf_set_events(conf, wanted);
+            sys::rd_kafka_conf_interceptor_add_on_new(conf, NAME, Some(on_new), opaque);
+            let instance = sys::rd_kafka_new(kind, conf, complaint.buffer(), Complaint::LEN);
+            Owned::new(instance, sys::rd_kafka_destroy)
+        };
+        let Some(instance) = instance else {
+            let message = format!("the Kafka options can't be used: {}", complaint.text());
+            return Err(Error::new(ErrorKind::Config, message));
+        };
+        // The instance owns the configuration now.
+        std::mem::forget(native);
+        // SAFETY: the instance is valid, and null means its main queue.
+        unsafe { sys::rd_kafka_set_log_queue(instance.get(), ptr::null_mut()) };
+        let handle = Arc::new(Handle::new(instance, counter));
+        let address = config.settings.address().to_owned();
+        let events = Events::start(&handle, &address, tokens, observer)?;
+        Ok(Self {
+            handle,
+            events,
+            address,
+        })
+    }
+
+    pub(crate) fn address(&self) -> &str {
+        &self.address
+    }
+
+    pub(crate) fn topic(&self, name: &str) -> Result<Topic> {
+        Topic::new(&self.handle, name).map_err(|why| why.during(format!("use topic {name:?}")))
+    }
+
+    /// Runs a client's first request, and gives up as soon as the cluster proves unreachable.
+    pub(crate) async fn first<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut health = self.events.health();
+        let down = async move {
+            let health = health.wait_for(|health| health.outages >= FIRST_ATTEMPTS);
+            health.await.ok().and_then(|health| health.last.clone())
+        };
+        tokio::select! {
+            biased;
+            result = request => result,
+            Some(last) = down => {
+                let mut error = last.during(format!("connect to Kafka at {}", self.address));
+                if error.kind() == ErrorKind::Unavailable {
+                    let advice = "check the address and `security.protocol`";
+                    error = Error::new(error.kind(), format!("{error}; {advice}"));
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Waits until the credentials or a certificate are refused, which no retry will mend.
+    pub(crate) async fn refused(&self) -> Error {
+        let mut health = self.events.health();
+        let refused = health.wait_for(|health| health.refusal.is_some()).await;
+        match refused.ok().and_then(|health| health.refusal.clone()) {
+            Some(refusal) => refusal,
+            None => Error::new(ErrorKind::Other, "the Kafka client's thread has stopped"),
+        }
+    }
+
+    /// The error for a failed request. A timeout says little, so the last connection error is added.
+    pub(crate) fn explain(&self, failure: &Failure, action: impl Display) -> Error {
+        let error = failure.during(format!("{action} at {}", self.address));
+        match self.events.recent_trouble() {
+            Some(last) if error.is_retryable() => {
+                Error::new(error.kind(), format!("{error} (last error: {last})"))
+            }
+            _ => error,
+        }
+    }
+}
+
+/// Runs a call that blocks. It gets a thread of its own, since a runtime that shuts down would wait
+/// for its blocking pool.
+pub(crate) async fn detached<T: Send + 'static>(
+    call: impl FnOnce() -> T + Send + 'static,
+) -> Result<T> {
+    let (sender, receiver) = oneshot::channel();
+    let thread = std::thread::Builder::new().name("kafka-call".into());
+    thread.spawn(move || drop(sender.send(call())))?;
+    let panicked = |_| Error::new(ErrorKind::Other, "a call to librdkafka panicked");
+    receiver.await.map_err(panicked)
+}
+
+const NAME: *const c_char = c"connector".as_ptr();
+
+unsafe extern "C" fn on_new(
+    instance: *mut sys::rd_kafka_t,
+    _: *const sys::rd_kafka_conf_t,
+    counter: *mut c_void,
+    _: *mut c_char,
+    _: usize,
+) -> RDKafkaRespErr {
+    // SAFETY: this is the one place from which interceptors may be added.
+    unsafe { sys::rd_kafka_interceptor_add_on_request_sent(instance, NAME, Some(on_sent), counter) }
+}
+
+/// Counts `EndTxn` requests, since librdkafka retries them without a word.
+unsafe extern "C" fn on_sent(
+    _: *mut sys::rd_kafka_t,
+    _: c_int,
+    _: *const c_char,
+    _: i32,
+    api_key: i16,
+    _: i16,
+    _: i32,
+    _: usize,
+    counter: *mut c_void,
+) -> RDKafkaRespErr {
+    const END_TXN: i16 = 26;
+    if api_key == END_TXN {
+        // SAFETY: the handle keeps the counter until the instance's threads have ended.
+        unsafe { &*counter.cast::<AtomicU64>() }.fetch_add(1, Ordering::SeqCst);
+    }
+    RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR
+}

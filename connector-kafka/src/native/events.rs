@@ -1,0 +1,236 @@
+//! The thread that serves a client's logs, errors, delivery reports and requests for tokens.
+
+use std::{
+    ffi::CString,
+    ptr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use connector_base::{Error, ErrorKind, Result};
+use rdkafka::bindings as sys;
+use tokio::{runtime, sync::watch};
+
+use super::{
+    Code, Deliveries, Failure,
+    handle::{Complaint, Event, Handle, Queue, c_string, text},
+};
+use crate::settings::{OAuthToken, TokenSource};
+
+const TICK: Duration = Duration::from_secs(1);
+/// How long a connection error may still explain a timeout. librdkafka repeats one every 30 seconds.
+const RECENT: Duration = Duration::from_secs(60);
+
+/// Takes a producer's events, on the client's thread.
+pub(crate) trait Observer: Send + Sync {
+    /// Reports on one batch of records.
+    fn delivered(&self, deliveries: Deliveries<'_>);
+
+    /// Called about once a second, with the last connection error if it is recent.
+    fn tick(&self, trouble: Option<&str>);
+}
+
+/// How a client's connections have fared.
+#[derive(Default)]
+pub(super) struct Health {
+    pub(super) refusal: Option<Error>,
+    pub(super) last: Option<Failure>,
+    last_at: Option<Instant>,
+    /// How often every broker has been found down.
+    pub(super) outages: u32,
+}
+
+/// Stops the thread when dropped, without waiting for it.
+pub(super) struct Events(Arc<Server>);
+
+struct Server {
+    queue: Queue,
+    handle: Arc<Handle>,
+    address: String,
+    health: watch::Sender<Health>,
+    stopped: AtomicBool,
+    tokens: Option<TokenSource>,
+    observer: Option<Arc<dyn Observer>>,
+    runtime: runtime::Handle,
+}
+
+impl Events {
+    pub(super) fn start(
+        handle: &Arc<Handle>,
+        address: &str,
+        tokens: Option<TokenSource>,
+        observer: Option<Arc<dyn Observer>>,
+    ) -> Result<Self> {
+        // SAFETY: the client is valid, and the reference to its queue is ours.
+        let queue = unsafe { Queue::new(handle, sys::rd_kafka_queue_get_main(handle.get())) };
+        let server = Arc::new(Server {
+            queue: queue.map_err(|failure| failure.during("start a Kafka client"))?,
+            handle: handle.clone(),
+            address: address.to_owned(),
+            health: watch::Sender::default(),
+            stopped: AtomicBool::new(false),
+            tokens,
+            observer,
+            runtime: runtime::Handle::try_current().map_err(Error::other)?,
+        });
+        let running = server.clone();
+        let logs = tracing::dispatcher::get_default(Clone::clone);
+        let thread = std::thread::Builder::new().name("kafka-events".into());
+        thread.spawn(move || tracing::dispatcher::with_default(&logs, || running.run()))?;
+        Ok(Self(server))
+    }
+
+    pub(super) fn health(&self) -> watch::Receiver<Health> {
+        self.0.health.subscribe()
+    }
+
+    pub(super) fn recent_trouble(&self) -> Option<String> {
+        self.0.recent_trouble()
+    }
+}
+
+impl Drop for Events {
+    fn drop(&mut self) {
+        self.0.stopped.store(true, Ordering::Release);
+        // SAFETY: the queue is valid.
+        unsafe { sys::rd_kafka_queue_yield(self.0.queue.get()) };
+    }
+}
+
+impl Server {
+    fn run(self: Arc<Self>) {
+        let mut ticked = Instant::now();
+        while !self.stopped.load(Ordering::Acquire) {
+            if let Some(event) = self.queue.poll(TICK) {
+                self.serve(&event);
+            }
+            if let Some(observer) = &self.observer
+                && ticked.elapsed() >= TICK
+            {
+                ticked = Instant::now();
+                observer.tick(self.recent_trouble().as_deref());
+            }
+        }
+        if self.observer.is_some() {
+            let all = sys::RD_KAFKA_PURGE_F_QUEUE | sys::RD_KAFKA_PURGE_F_INFLIGHT;
+            // SAFETY: the client is valid.
+            unsafe { sys::rd_kafka_purge(self.handle.get(), all) };
+            while self.queue.poll(Duration::ZERO).is_some() {}
+        }
+    }
+
+    fn serve(self: &Arc<Self>, event: &Event) {
+        // SAFETY: the event is valid.
+        match unsafe { sys::rd_kafka_event_type(event.get()) } {
+            sys::RD_KAFKA_EVENT_DR => {
+                if let Some(observer) = &self.observer {
+                    observer.delivered(Deliveries::new(event));
+                }
+            }
+            sys::RD_KAFKA_EVENT_ERROR => {
+                if let Err(failure) = outcome(event) {
+                    self.note(failure);
+                }
+            }
+            sys::RD_KAFKA_EVENT_LOG => log(event),
+            sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH => {
+                self.runtime.spawn(self.clone().renew_token());
+            }
+            _ => {}
+        }
+    }
+
+    fn note(&self, mut failure: Failure) {
+        self.health.send_modify(|health| {
+            if failure.code == Code::AllBrokersDown {
+                health.outages = health.outages.saturating_add(1);
+                health.last.get_or_insert(failure);
+                return;
+            }
+            if failure.is_refusal() {
+                if failure.code != Code::Authentication {
+                    failure.code = Code::SSL;
+                }
+                let action = format!("authenticate with Kafka at {}", self.address);
+                health.refusal.get_or_insert(failure.during(action));
+            }
+            health.last = Some(failure);
+            health.last_at = Some(Instant::now());
+        });
+    }
+
+    fn recent_trouble(&self) -> Option<String> {
+        let health = self.health.borrow();
+        health.last_at.filter(|at| at.elapsed() < RECENT)?;
+        Some(health.last.as_ref()?.reason.clone())
+    }
+
+    async fn renew_token(self: Arc<Self>) {
+        let Some(tokens) = &self.tokens else { return };
+        let Err(error) = tokens.token().await.and_then(|token| self.set(&token)) else {
+            return;
+        };
+        let reason = CString::new(format!("{error:#}")).unwrap_or_else(|_| c"no token".into());
+        if error.is_retryable() {
+            tracing::warn!("{error:#}; it will be called again");
+        } else {
+            let refuse = |health: &mut Health| health.refusal = Some(error);
+            self.health.send_modify(refuse);
+        }
+        // SAFETY: the client and the text are valid. librdkafka asks again in ten seconds.
+        unsafe { sys::rd_kafka_oauthbearer_set_token_failure(self.handle.get(), reason.as_ptr()) };
+    }
+
+    fn set(&self, token: &OAuthToken) -> Result<()> {
+        let set = || {
+            let value = c_string(token.value.expose())?;
+            let pairs = token.extensions.iter();
+            let texts = pairs.flat_map(|(key, value)| [c_string(key), c_string(value)]);
+            let texts = texts.collect::<Result<Vec<_>, _>>()?;
+            let mut extensions: Vec<_> = texts.iter().map(|text| text.as_ptr()).collect();
+            let mut complaint = Complaint::new();
+            // SAFETY: every pointer is valid during the call, which copies what it keeps.
+            let code = unsafe {
+                sys::rd_kafka_oauthbearer_set_token(
+                    self.handle.get(),
+                    value.as_ptr(),
+                    // librdkafka multiplies it by 1,000.
+                    token.expires.as_millis().clamp(0, i64::MAX / 2000),
+                    c"connector".as_ptr(),
+                    extensions.as_mut_ptr(),
+                    extensions.len(),
+                    complaint.buffer(),
+                    Complaint::LEN,
+                )
+            };
+            Failure::check(code, || complaint.text())
+        };
+        set().map_err(|failure: Failure| {
+            let message = format!("the OAuth token can't be used: {}", failure.reason);
+            Error::new(ErrorKind::Authentication, message)
+        })
+    }
+}
+
+/// The error that an event carries, if any.
+pub(super) fn outcome(event: &Event) -> Result<(), Failure> {
+    // SAFETY: the event is valid, and the text is copied.
+    unsafe {
+        let reason = || text(sys::rd_kafka_event_error_string(event.get()));
+        Failure::check(sys::rd_kafka_event_error(event.get()), reason)
+    }
+}
+
+// What matters to a user comes back as an error or as one of our own warnings, at a limited rate.
+fn log(event: &Event) {
+    let (mut facility, mut message, mut level) = (ptr::null(), ptr::null(), 0);
+    // SAFETY: the event is a valid log event, and the texts are copied.
+    let (facility, message) = unsafe {
+        sys::rd_kafka_event_log(event.get(), &mut facility, &mut message, &mut level);
+        (text(facility), text(message))
+    };
+    tracing::debug!(target: "librdkafka", level, "{facility}: {message}");
+}

@@ -1,0 +1,172 @@
+//! Handing records to librdkafka, its reports on them, and transactions.
+
+use std::{
+    ffi::{c_int, c_void},
+    ptr,
+    sync::atomic::Ordering,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use connector_base::Record;
+use rdkafka::bindings::{self as sys, rd_kafka_vtype_t::*};
+
+use super::{
+    Client, Code, Failure, Topic,
+    handle::{Complaint, Event, Owned, millis, text},
+};
+
+/// The tag of each record in a report, and what became of it.
+pub(crate) struct Deliveries<'a>(&'a Event);
+
+impl<'a> Deliveries<'a> {
+    pub(super) fn new(report: &'a Event) -> Self {
+        Self(report)
+    }
+}
+
+impl Iterator for Deliveries<'_> {
+    type Item = (usize, Result<(), Failure>);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        // SAFETY: the event owns its messages, and the text is copied.
+        unsafe {
+            let message = sys::rd_kafka_event_message_next(self.0.get()).as_ref()?;
+            let reason = || text(sys::rd_kafka_message_produce_errstr(message));
+            Some((message._private.addr(), Failure::check(message.err, reason)))
+        }
+    }
+}
+
+#[inline]
+fn parts(bytes: Option<&Bytes>) -> (*const c_void, usize) {
+    bytes.map_or((ptr::null(), 0), |bytes| {
+        (bytes.as_ptr().cast(), bytes.len())
+    })
+}
+
+fn headers(record: &Record) -> Result<Owned<sys::rd_kafka_headers_t>, Failure> {
+    // SAFETY: the list is ours, and copies each key and value.
+    unsafe {
+        let all = sys::rd_kafka_headers_new(record.headers().len());
+        let all = Owned::made(all, sys::rd_kafka_headers_destroy)?;
+        for header in record.headers() {
+            let (key, key_len) = parts(Some(header.key()));
+            let (value, len) = parts(header.value());
+            let (key_len, len) = (key_len.cast_signed(), len.cast_signed());
+            let code = sys::rd_kafka_header_add(all.get(), key.cast(), key_len, value, len);
+            Failure::check(code, String::new)?;
+        }
+        Ok(all)
+    }
+}
+
+impl Topic {
+    /// Queues a copy of `record`, whose report will carry `tag`. Never waits.
+    #[inline]
+    pub(crate) fn produce(
+        &self,
+        record: &Record,
+        partition: Option<i32>,
+        tag: usize,
+    ) -> Result<(), Failure> {
+        let headers = match record.headers() {
+            [] => None,
+            _ => Some(headers(record)?),
+        };
+        let ((key, key_len), (value, len)) = (parts(record.key()), parts(record.value()));
+        // librdkafka takes 0 for "now", so the nearest it can store to that time is 1.
+        let time: i64 = record.timestamp().map_or(0, |time| time.as_millis().max(1));
+        // SAFETY: each tag is followed by the types that rdkafka.h gives for it, and the key and
+        // the value are copied.
+        let code = unsafe {
+            sys::rd_kafka_producev(
+                self.handle.get(),
+                RD_KAFKA_VTYPE_RKT,
+                self.pointer.get(),
+                RD_KAFKA_VTYPE_PARTITION,
+                partition.unwrap_or(-1),
+                RD_KAFKA_VTYPE_MSGFLAGS,
+                sys::RD_KAFKA_MSG_F_COPY as c_int,
+                RD_KAFKA_VTYPE_KEY,
+                key,
+                key_len,
+                RD_KAFKA_VTYPE_VALUE,
+                value,
+                len,
+                RD_KAFKA_VTYPE_TIMESTAMP,
+                time,
+                RD_KAFKA_VTYPE_OPAQUE,
+                ptr::without_provenance::<c_void>(tag),
+                RD_KAFKA_VTYPE_HEADERS,
+                headers.as_ref().map_or(ptr::null_mut(), Owned::get),
+                RD_KAFKA_VTYPE_END,
+            )
+        };
+        Failure::check(code, String::new)?;
+        // The message owns them now.
+        std::mem::forget(headers);
+        Ok(())
+    }
+}
+
+/// The calls on transactions block: run them [detached](super::detached).
+impl Client {
+    /// The error after which this producer can do nothing more, if there has been one.
+    pub(crate) fn fatal(&self) -> Option<Failure> {
+        let mut complaint = Complaint::new();
+        // SAFETY: the client and the buffer are valid.
+        let code = unsafe {
+            sys::rd_kafka_fatal_error(self.handle.get(), complaint.buffer(), Complaint::LEN)
+        };
+        Failure::check(code, || complaint.text()).err()
+    }
+
+    /// Fences older producers with this id, and settles the transaction that they left.
+    pub(crate) fn init_transactions(&self, timeout: Duration) -> Result<(), Failure> {
+        // SAFETY: the client is valid, and the error is ours.
+        unsafe {
+            Failure::take(sys::rd_kafka_init_transactions(
+                self.handle.get(),
+                millis(timeout),
+            ))
+        }
+    }
+
+    pub(crate) fn begin_transaction(&self) -> Result<(), Failure> {
+        // SAFETY: the client is valid, and the error is ours.
+        unsafe { Failure::take(sys::rd_kafka_begin_transaction(self.handle.get())) }
+    }
+
+    /// Commits, and fails if that took more than one request: the first may still be on its way,
+    /// and would commit part of this producer's next transaction.
+    pub(crate) fn commit_transaction(&self, timeout: Duration) -> Result<(), Failure> {
+        let requests = || self.handle.end_txn_requests.load(Ordering::SeqCst);
+        let before = requests();
+        // SAFETY: the client is valid, and the error is ours.
+        unsafe {
+            Failure::take(sys::rd_kafka_commit_transaction(
+                self.handle.get(),
+                millis(timeout),
+            ))?
+        };
+        match requests() - before {
+            0 | 1 => Ok(()),
+            _ => Err(Failure::new(
+                Code::Retry,
+                "the commit request was sent more than once",
+            )),
+        }
+    }
+
+    pub(crate) fn abort_transaction(&self, timeout: Duration) -> Result<(), Failure> {
+        // SAFETY: the client is valid, and the error is ours.
+        unsafe {
+            Failure::take(sys::rd_kafka_abort_transaction(
+                self.handle.get(),
+                millis(timeout),
+            ))
+        }
+    }
+}

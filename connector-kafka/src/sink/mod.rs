@@ -1,0 +1,9 @@
+//! The sink: its settings, writing through librdkafka, and exactly-once.
+
+mod builder;
+mod client;
+mod outstanding;
+mod progress;
+mod transactions;
+
+pub use builder::{Compression, KafkaSink};

@@ -1,0 +1,201 @@
+//! Matches librdkafka's delivery reports to the requests that wait for them.
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use connector_base::ErrorKind;
+use tokio::sync::{Notify, oneshot};
+
+use crate::native::{Deliveries, Failure, Observer};
+
+/// A record's tag is its request's number, and then this many bits of its index. So nothing is
+/// allocated for a record, and a report that outlives its request points at nothing.
+const INDEX_BITS: u32 = 12;
+/// The most records in a request.
+pub(super) const MAX_RECORDS: usize = 1 << INDEX_BITS;
+const INDEX: usize = MAX_RECORDS - 1;
+
+const WARN_AFTER: Duration = Duration::from_secs(10);
+const WARN_EVERY: Duration = Duration::from_secs(30);
+
+/// The records of a request that failed, by index.
+pub(super) type Failures = Vec<(usize, Failure)>;
+
+pub(super) struct Outstanding {
+    state: Mutex<State>,
+    /// Signalled after each report.
+    pub(super) progress: Notify,
+    destination: String,
+}
+
+#[derive(Default)]
+struct State {
+    requests: HashMap<usize, Request>,
+    next: usize,
+    /// The first failure that sending again wouldn't mend.
+    rejection: Option<Failure>,
+    warned: Option<Instant>,
+}
+
+struct Request {
+    remaining: usize,
+    failures: Failures,
+    done: oneshot::Sender<Failures>,
+    since: Instant,
+}
+
+/// A request that is being queued or awaited. Dropping it forgets the request.
+pub(super) struct Ticket<'a> {
+    outstanding: &'a Outstanding,
+    first_tag: usize,
+    done: oneshot::Receiver<Failures>,
+}
+
+impl Outstanding {
+    pub(super) fn new(destination: String) -> Self {
+        Self {
+            state: Mutex::default(),
+            progress: Notify::new(),
+            destination,
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Expects a report, or a call of [`Ticket::fail`], for each of 1 to `MAX_RECORDS` records.
+    pub(super) fn expect(&self, records: usize) -> Ticket<'_> {
+        let (sender, done) = oneshot::channel();
+        let mut state = self.state();
+        let first_tag = state.next;
+        state.next = first_tag.wrapping_add(MAX_RECORDS);
+        let request = Request {
+            remaining: records,
+            failures: Vec::new(),
+            done: sender,
+            since: Instant::now(),
+        };
+        state.requests.insert(first_tag, request);
+        Ticket {
+            outstanding: self,
+            first_tag,
+            done,
+        }
+    }
+
+    pub(super) fn rejection(&self) -> Option<Failure> {
+        self.state().rejection.clone()
+    }
+
+    /// Waits until every request has its reports.
+    pub(super) async fn drained(&self) {
+        loop {
+            let progress = self.progress.notified();
+            if self.state().requests.is_empty() {
+                return;
+            }
+            progress.await;
+        }
+    }
+
+    fn settle(&self, reports: impl Iterator<Item = (usize, Result<(), Failure>)>) {
+        let mut state = self.state();
+        // A report is for one partition's batch, so it comes in runs from the same request.
+        let mut run = (0, 0);
+        for (tag, outcome) in reports {
+            if tag & !INDEX != run.0 {
+                state.count(run);
+                run = (tag & !INDEX, 0);
+            }
+            run.1 += 1;
+            if let Err(failure) = outcome {
+                state.fail(tag, failure);
+            }
+        }
+        state.count(run);
+        drop(state);
+        self.progress.notify_waiters();
+    }
+}
+
+impl State {
+    fn count(&mut self, (first_tag, records): (usize, usize)) {
+        let Some(request) = self.requests.get_mut(&first_tag) else {
+            return;
+        };
+        request.remaining = request.remaining.saturating_sub(records);
+        if request.remaining == 0
+            && let Some(request) = self.requests.remove(&first_tag)
+        {
+            let _ = request.done.send(request.failures);
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, tag: usize, failure: Failure) {
+        if !matches!(failure.kind(), ErrorKind::Unavailable | ErrorKind::Other) {
+            self.rejection.get_or_insert_with(|| failure.clone());
+        }
+        if let Some(request) = self.requests.get_mut(&(tag & !INDEX)) {
+            request.failures.push((tag & INDEX, failure));
+        }
+    }
+}
+
+impl Observer for Outstanding {
+    fn delivered(&self, deliveries: Deliveries<'_>) {
+        self.settle(deliveries);
+    }
+
+    // librdkafka retries by itself, so nothing else would tell of an outage.
+    fn tick(&self, trouble: Option<&str>) {
+        let mut state = self.state();
+        let oldest = state.requests.values().map(|request| request.since).min();
+        let waited = oldest.map_or(Duration::ZERO, |since| since.elapsed());
+        if waited < WARN_AFTER || state.warned.is_some_and(|at| at.elapsed() < WARN_EVERY) {
+            return;
+        }
+        state.warned = Some(Instant::now());
+        let records: usize = state
+            .requests
+            .values()
+            .map(|request| request.remaining)
+            .sum();
+        drop(state);
+        tracing::warn!(
+            "{} is unavailable: {records} records have waited up to {} s and are still being \
+             retried ({})",
+            self.destination,
+            waited.as_secs(),
+            trouble.unwrap_or("no connection has failed; check the partitions' in-sync replicas"),
+        );
+    }
+}
+
+impl Ticket<'_> {
+    #[inline]
+    pub(super) fn tag(&self, index: usize) -> usize {
+        self.first_tag | index
+    }
+
+    /// Settles a record that librdkafka didn't take.
+    pub(super) fn fail(&self, index: usize, failure: Failure) {
+        let report = (self.tag(index), Err(failure));
+        self.outstanding.settle([report].into_iter());
+    }
+
+    pub(super) async fn failures(&mut self) -> Failures {
+        let done = (&mut self.done).await;
+        done.expect("only the ticket's drop removes a request without an answer")
+    }
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        self.outstanding.state().requests.remove(&self.first_tag);
+    }
+}

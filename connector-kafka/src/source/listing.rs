@@ -1,0 +1,222 @@
+//! Finding partitions, and resolving where each one starts and stops.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, atomic::Ordering},
+};
+
+use connector_base::{
+    Error, ErrorKind, Result, Start, Stop, Timestamp,
+    source::{Discovery, Split},
+};
+
+use super::{KafkaPartition, KafkaPosition, KafkaSource, ReadPlan, builder::Topics};
+use crate::{
+    native::{Client, OffsetQuery, PartitionName, TopicInfo, settled},
+    settings::{check_topic_name, missing_topic, refuse},
+};
+
+pub(super) struct Listing {
+    source: Arc<KafkaSource>,
+    plan: Arc<ReadPlan>,
+    admin: Arc<Client>,
+    start_group: Option<String>,
+}
+
+impl Listing {
+    /// Checks that the cluster answers, and that it has the topics that were named.
+    pub(super) async fn connect(
+        source: Arc<KafkaSource>,
+        plan: Arc<ReadPlan>,
+        admin: Arc<Client>,
+        start_group: Option<String>,
+    ) -> Result<Self> {
+        match &source.topics {
+            Topics::Named(names) if names.is_empty() => {
+                return Err(refuse("a Kafka source needs at least one topic"));
+            }
+            Topics::Named(names) => names.iter().try_for_each(|name| check_topic_name(name))?,
+            Topics::Matching(..) => {}
+        }
+        let listing = Self {
+            source,
+            plan,
+            admin,
+            start_group,
+        };
+        let found = listing.admin.first(listing.topics()).await?;
+        match &listing.source.topics {
+            Topics::Named(names) => {
+                for name in names.iter().filter(|name| !found.contains_key(*name)) {
+                    listing.admin.require(name).await?;
+                }
+            }
+            Topics::Matching(pattern, _) if found.is_empty() => {
+                let message = format!(
+                    "no topic at {} matches {pattern:?}",
+                    listing.admin.address()
+                );
+                if listing.plan.stop.is_some() {
+                    return Err(Error::new(
+                        ErrorKind::NotFound,
+                        message + "; check the pattern",
+                    ));
+                }
+                tracing::warn!("{message} yet");
+            }
+            Topics::Matching(..) => {}
+        }
+        Ok(listing)
+    }
+
+    async fn topics(&self) -> Result<BTreeMap<String, TopicInfo>> {
+        match &self.source.topics {
+            Topics::Named(names) => self.admin.describe(&Vec::from_iter(names.clone())).await,
+            Topics::Matching(_, Ok(pattern)) => {
+                let mut names = self.admin.topic_names().await?;
+                names.retain(|name| pattern.is_match(name));
+                let mut topics = self.admin.describe(&names).await?;
+                topics.retain(|_, topic| !topic.internal);
+                Ok(topics)
+            }
+            Topics::Matching(pattern, Err(cause)) => {
+                let message = format!("{pattern:?} is not a regular expression");
+                Err(refuse(message).with_source(cause.clone()))
+            }
+        }
+    }
+
+    pub(super) async fn discover(&self, discovery: &mut Discovery<KafkaSource>) -> Result<()> {
+        let topics = self.topics().await?;
+        if let (true, Topics::Named(names)) = (discovery.is_first(), &self.source.topics)
+            && let Some(name) = names.iter().find(|name| !topics.contains_key(*name))
+        {
+            return Err(missing_topic(name, self.admin.address()));
+        }
+        let mut listed = BTreeMap::new();
+        for (topic, info) in &topics {
+            for partition in 0..info.partitions {
+                let details = KafkaPartition {
+                    topic: topic.clone(),
+                    partition,
+                    topic_id: info.id,
+                };
+                listed.insert((topic.clone(), partition), details);
+            }
+        }
+        self.plan.partitions.store(listed.len(), Ordering::Relaxed);
+
+        // A split closes when its reader finds the topic gone. Only that proves a deletion: a
+        // topic may be missing from one listing.
+        let (mut positions, mut retired, mut lost) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+        for split in discovery.known() {
+            let details = split.details();
+            let current = topics.get(&details.topic);
+            let id = current.and_then(|topic| topic.id);
+            let gone = details.is_replaced_by(id) || (split.is_closed() && current.is_none());
+            if gone {
+                lost.push((details.clone(), id));
+            } else {
+                positions.insert(
+                    (details.topic.clone(), details.partition),
+                    *split.position(),
+                );
+            }
+            if gone || split.is_closed() {
+                retired.insert(split.name().to_owned());
+            }
+        }
+
+        let new = listed.keys().filter(|name| !positions.contains_key(*name));
+        let new: Vec<_> = new.cloned().collect();
+        let starts = match discovery.is_first() {
+            true => self.starts(&new).await?,
+            false => self.offsets(&new, OffsetQuery::Earliest).await?,
+        };
+        let starts = starts.into_iter().map(KafkaPosition::before);
+        positions.extend(new.into_iter().zip(starts));
+
+        listed.retain(|_, details| {
+            let name = details.to_string();
+            discovery.needs_bounds() || discovery.get(&name).is_none() || retired.contains(&name)
+        });
+        let bounds = self.bounds(&Vec::from_iter(listed.keys().cloned())).await?;
+
+        // Last, so that a round that fails and is repeated counts nothing twice.
+        for (details, id) in lost {
+            self.plan.lost_topic(&details, id)?;
+        }
+        for name in retired {
+            discovery.retire(name);
+        }
+        for ((name, details), bound) in listed.into_iter().zip(bounds) {
+            let split = Split::new(details.to_string(), details, positions[&name]);
+            discovery.add(split.with_bound(bound.map(KafkaPosition::before)));
+        }
+        Ok(())
+    }
+
+    async fn starts(&self, partitions: &[PartitionName]) -> Result<Vec<i64>> {
+        let given = &self.source.start_offsets;
+        for (name @ (topic, partition), offset) in given {
+            if *offset < 0 || !partitions.contains(name) {
+                return Err(refuse(format!(
+                    "cannot start {topic}-{partition} at offset {offset}: give an offset of 0 or \
+                     more, for a partition that the source reads"
+                )));
+            }
+        }
+        let mut starts = match self.source.start {
+            Start::Earliest => self.offsets(partitions, OffsetQuery::Earliest).await?,
+            Start::Latest => self.offsets(partitions, self.latest()).await?,
+            Start::At(time) => {
+                // The ends come first, so that no record falls between the two answers.
+                let ends = self.offsets(partitions, self.latest()).await?;
+                let found = self.offsets(partitions, OffsetQuery::At(time)).await?;
+                let pairs = found.into_iter().zip(ends);
+                pairs
+                    .map(|(at, end)| if at < 0 { end } else { at })
+                    .collect()
+            }
+            other => return Err(refuse(format!("Kafka can't start at {other:?}"))),
+        };
+        let committed = match &self.start_group {
+            Some(group) => settled(|| self.admin.committed(group, partitions)).await?,
+            None => BTreeMap::new(),
+        };
+        for (name, start) in partitions.iter().zip(&mut starts) {
+            *start = *given.get(name).or(committed.get(name)).unwrap_or(start);
+        }
+        Ok(starts)
+    }
+
+    async fn bounds(&self, partitions: &[PartitionName]) -> Result<Vec<Option<i64>>> {
+        let Some(stop) = self.plan.stop else {
+            return Ok(vec![None; partitions.len()]);
+        };
+        let now = Timestamp::now();
+        let ends = self.offsets(partitions, self.latest()).await?;
+        match stop {
+            Stop::Latest => Ok(ends.into_iter().map(Some).collect()),
+            Stop::At(time) => {
+                let found = self.offsets(partitions, OffsetQuery::At(time)).await?;
+                // With no bound, the reader watches for the time itself.
+                let bound = |(at, end)| match at {
+                    0.. => Some(at),
+                    _ => (time <= now).then_some(end),
+                };
+                Ok(found.into_iter().zip(ends).map(bound).collect())
+            }
+            other => Err(refuse(format!("Kafka can't stop at {other:?}"))),
+        }
+    }
+
+    fn latest(&self) -> OffsetQuery {
+        let read_committed = self.plan.read_committed;
+        OffsetQuery::Latest { read_committed }
+    }
+
+    async fn offsets(&self, partitions: &[PartitionName], query: OffsetQuery) -> Result<Vec<i64>> {
+        settled(|| self.admin.offsets(partitions, query)).await
+    }
+}

@@ -1,0 +1,350 @@
+//! Reading through librdkafka's consumer.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{Arc, Mutex, PoisonError, atomic::Ordering},
+    task::{Wake, Waker},
+    time::Duration,
+};
+
+use connector_base::{
+    Error, ErrorKind, Result, async_trait,
+    source::{Fetch, FetchStatus, Split, SplitKey, SplitReader},
+};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use tokio::{sync::Notify, time::Instant};
+
+use super::{
+    KafkaPosition, KafkaSource, ReadPlan,
+    checks::{self, Cause, Finding},
+    partition::{Partition, State, fill},
+};
+use crate::native::{Client, Code, Config, Kind, PartitionQueue, Topic};
+
+/// How often topic ids are compared.
+const TOPIC_CHECKS: Duration = Duration::from_secs(2);
+/// How long a topic must be missing to count as deleted.
+const DELETED_AFTER: Duration = Duration::from_secs(5);
+
+pub(crate) struct NativeReader {
+    partitions: HashMap<SplitKey, Partition>,
+    topics: HashMap<String, Arc<Topic>>,
+    checks: FuturesUnordered<BoxFuture<'static, Finding>>,
+    client: Arc<Client>,
+    plan: Arc<ReadPlan>,
+    ready: Arc<Ready>,
+    answers: Vec<Fetch<KafkaPosition>>,
+    /// When each check is next due. `None` while it runs.
+    ends_due: Option<Instant>,
+    topics_due: Option<Instant>,
+    missing_since: HashMap<String, Instant>,
+}
+
+/// The partitions worth a look. librdkafka signals only when a queue stops being empty.
+#[derive(Default)]
+struct Ready {
+    keys: Mutex<Vec<SplitKey>>,
+    changed: Notify,
+}
+
+impl Ready {
+    fn keys(&self) -> std::sync::MutexGuard<'_, Vec<SplitKey>> {
+        self.keys.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct Signal(Arc<Ready>, SplitKey);
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        self.0.keys().push(self.1);
+        self.0.changed.notify_one();
+    }
+}
+
+/// librdkafka gives every partition's queue the full allowance, and a queued record costs it about
+/// 320 bytes, so each setting is a fraction of a partition's share of the budget.
+fn scaled(plan: &ReadPlan) -> Config<'_> {
+    const KIB: u64 = 1024;
+    let budget = plan.context.buffer().as_u64();
+    let partitions = plan.partitions.load(Ordering::Relaxed).max(1) as u64;
+    let share = budget / partitions;
+    // librdkafka refuses a smaller reply than the largest request.
+    let least = plan
+        .settings
+        .number("message.max.bytes")
+        .unwrap_or(KIB * KIB);
+    Config::consumer(&plan.settings, plan.read_committed)
+        .or(
+            "max.partition.fetch.bytes",
+            (share / 4).clamp(16 * KIB, KIB * KIB),
+        )
+        .or(
+            "fetch.max.bytes",
+            (budget / 4).min(50 * KIB * KIB).max(least),
+        )
+        .or("queued.min.messages", (share / KIB).clamp(16, 8192))
+        .or(
+            "queued.max.messages.kbytes",
+            (share / KIB / 2).clamp(8, 4096),
+        )
+        // By default a drained queue is ignored for a second.
+        .or("fetch.queue.backoff.ms", 10)
+        // One fetch is in flight per broker, so a long wait for idle partitions holds up busy ones.
+        .or("fetch.wait.max.ms", (10 + partitions / 50).min(50))
+}
+
+impl NativeReader {
+    pub(crate) async fn open(plan: Arc<ReadPlan>) -> Result<Self> {
+        Ok(Self {
+            partitions: HashMap::new(),
+            topics: HashMap::new(),
+            checks: FuturesUnordered::new(),
+            client: Arc::new(Client::new(&scaled(&plan), Kind::Consumer)?),
+            ready: Arc::default(),
+            answers: Vec::new(),
+            ends_due: Some(Instant::now()),
+            topics_due: Some(Instant::now()),
+            missing_since: HashMap::new(),
+            plan,
+        })
+    }
+
+    /// Answers the fetch for one partition, if there is one and something to say.
+    fn serve(&mut self, key: SplitKey) -> Result<()> {
+        let Some(partition) = self.partitions.get_mut(&key) else {
+            return Ok(());
+        };
+        let Partition {
+            details,
+            position,
+            end,
+            queue,
+            state,
+            ..
+        } = partition;
+        let Some((fetch, _)) = &mut partition.wanted else {
+            return Ok(());
+        };
+        let answered = match *state {
+            State::Diagnosing => false,
+            State::Gone(current) => {
+                self.plan.topic_gone(details, current, fetch);
+                true
+            }
+            State::Reading if end.status(position.next, None) == FetchStatus::Ended => {
+                fetch.set_status(FetchStatus::Ended);
+                true
+            }
+            State::Reading => {
+                let queue = match queue {
+                    Some(queue) => queue,
+                    None => {
+                        if !self.topics.contains_key(&details.topic) {
+                            let topic = Arc::new(self.client.topic(&details.topic)?);
+                            self.topics.insert(details.topic.clone(), topic);
+                        }
+                        let topic = self.topics[&details.topic].clone();
+                        let waker = Waker::from(Arc::new(Signal(self.ready.clone(), key)));
+                        let started =
+                            PartitionQueue::start(topic, details.partition, *position, waker);
+                        queue.insert(started.map_err(|why| why.during(format!("read {details}")))?)
+                    }
+                };
+                match fill(queue, position, *end, fetch) {
+                    Ok(answered) => answered,
+                    Err(failure) if failure.code == Code::AutoOffsetReset => {
+                        *state = State::Diagnosing;
+                        let (client, details) = (self.client.clone(), details.clone());
+                        let cause = checks::cause(client, key, details, position.next, failure);
+                        self.checks.push(cause.boxed());
+                        false
+                    }
+                    Err(failure) => {
+                        let action = format!("read {details} from offset {}", position.next);
+                        fetch.fail(passing(self.client.explain(&failure, action)));
+                        true
+                    }
+                }
+            }
+        };
+        if answered {
+            self.answers
+                .extend(partition.wanted.take().map(|(fetch, _)| fetch));
+        }
+        Ok(())
+    }
+
+    /// How long a fetch waits for records before the broker is asked where the partition ends.
+    fn patience(&self) -> Duration {
+        self.plan.context.max_wait().max(Duration::from_millis(10))
+    }
+
+    fn start_checks(&mut self, now: Instant) {
+        if self.ends_due.is_some_and(|due| due <= now) {
+            let patience = self.patience();
+            let quiet = self.partitions.iter().filter(|(_, partition)| {
+                let waited = |(_, since): &(_, Instant)| now - *since >= patience / 2;
+                partition.state == State::Reading && partition.wanted.as_ref().is_some_and(waited)
+            });
+            let named = quiet.map(|(key, Partition { details, .. })| {
+                (*key, (details.topic.clone(), details.partition))
+            });
+            let (client, committed) = (self.client.clone(), self.plan.read_committed);
+            self.checks
+                .push(checks::ends(client, named.collect(), committed).boxed());
+            self.ends_due = None;
+        }
+        if self.topics_due.is_some_and(|due| due <= now) {
+            let names = self.partitions.values().map(|each| &each.details.topic);
+            let names: BTreeSet<_> = names.collect();
+            self.topics.retain(|name, _| names.contains(name));
+            let names = names.into_iter().cloned().collect();
+            self.checks
+                .push(checks::topics(self.client.clone(), names).boxed());
+            self.topics_due = None;
+        }
+    }
+
+    fn apply(&mut self, finding: Finding) -> Result<()> {
+        let now = Instant::now();
+        match finding {
+            Finding::Ends { keys, asked, ends } => {
+                self.ends_due = Some(now + self.patience());
+                for (index, key) in keys.into_iter().enumerate() {
+                    // Records that have come meanwhile are the better answer.
+                    self.serve(key)?;
+                    let Some(partition) = self.partitions.get_mut(&key) else {
+                        continue;
+                    };
+                    let (next, reading) =
+                        (partition.position.next, partition.state == State::Reading);
+                    let end = ends.as_ref().map(|ends| ends[index]);
+                    let settles = reading && !end.is_ok_and(|end| end != next);
+                    let Some((mut fetch, _)) = partition.wanted.take_if(|_| settles) else {
+                        continue;
+                    };
+                    match end {
+                        Ok(_) => {
+                            fetch.set_status(partition.end.status(next, Some(asked)));
+                            fetch.set_lag(0);
+                        }
+                        Err(error) => fetch.fail(passing(error.clone())),
+                    }
+                    self.answers.push(fetch);
+                }
+            }
+            Finding::Topics { names, found } => {
+                self.topics_due = Some(now + TOPIC_CHECKS);
+                // An outage shows in the check of the ends.
+                let Ok(found) = found else {
+                    self.missing_since.clear();
+                    return Ok(());
+                };
+                self.missing_since
+                    .retain(|name, _| !found.contains_key(name));
+                for name in names.into_iter().filter(|name| !found.contains_key(name)) {
+                    self.missing_since.entry(name).or_insert(now);
+                }
+                for (key, partition) in &mut self.partitions {
+                    let topic = &partition.details.topic;
+                    let id = found.get(topic).and_then(|topic| topic.id);
+                    let missing = self.missing_since.get(topic);
+                    let deleted = missing.is_some_and(|since| now - *since >= DELETED_AFTER);
+                    if deleted || partition.details.is_replaced_by(id) {
+                        (partition.state, partition.queue) = (State::Gone(id), None);
+                        self.ready.keys().push(*key);
+                    }
+                }
+            }
+            Finding::Cause(key, cause) => {
+                let partition = self.partitions.get_mut(&key);
+                let Some(partition) = partition.filter(|it| it.state == State::Diagnosing) else {
+                    return Ok(());
+                };
+                (partition.state, partition.queue) = (State::Reading, None);
+                let resume = match cause {
+                    Ok(Cause::Replaced(id)) => {
+                        partition.state = State::Gone(id);
+                        return self.serve(key);
+                    }
+                    Ok(Cause::Lost(loss)) => self.plan.lost(&partition.details, loss),
+                    Err(error) => Err(passing(error)),
+                };
+                if let Some((mut fetch, _)) = partition.wanted.take() {
+                    match resume {
+                        Ok(position) => {
+                            partition.position = position;
+                            fetch.advance(position);
+                        }
+                        Err(error) => fetch.fail(error),
+                    }
+                    self.answers.push(fetch);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One broker not knowing a partition proves nothing. A deletion shows in the check of the topics.
+fn passing(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::NotFound => error.with_retryable(true),
+        _ => error,
+    }
+}
+
+#[async_trait]
+impl SplitReader<KafkaSource> for NativeReader {
+    fn add(&mut self, key: SplitKey, split: Split<KafkaSource>) -> Result<()> {
+        let partition = Partition {
+            details: split.details().clone(),
+            position: *split.position(),
+            end: self.plan.end(&split),
+            queue: None,
+            wanted: None,
+            state: State::Reading,
+        };
+        self.partitions.insert(key, partition);
+        Ok(())
+    }
+
+    fn remove(&mut self, key: SplitKey) {
+        self.partitions.remove(&key);
+        self.answers.retain(|fetch| fetch.key() != key);
+    }
+
+    fn resume(&mut self, fetch: Fetch<KafkaPosition>) {
+        if let Some(partition) = self.partitions.get_mut(&fetch.key()) {
+            self.ready.keys().push(fetch.key());
+            partition.wanted = Some((fetch, Instant::now()));
+        }
+    }
+
+    async fn fetch(&mut self) -> Result<Vec<Fetch<KafkaPosition>>> {
+        loop {
+            self.start_checks(Instant::now());
+            // Checks get their turn even while records never stop.
+            while let Some(Some(finding)) = self.checks.next().now_or_never() {
+                self.apply(finding)?;
+            }
+            let keys = std::mem::take(&mut *self.ready.keys());
+            for key in keys {
+                self.serve(key)?;
+            }
+            if !self.answers.is_empty() {
+                return Ok(std::mem::take(&mut self.answers));
+            }
+            let due = [self.ends_due, self.topics_due].into_iter().flatten().min();
+            let finding = tokio::select! {
+                biased;
+                () = self.ready.changed.notified() => continue,
+                Some(finding) = self.checks.next() => finding,
+                refusal = self.client.refused() => return Err(refusal),
+                () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => continue,
+            };
+            self.apply(finding)?;
+        }
+    }
+}
