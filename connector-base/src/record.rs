@@ -80,6 +80,13 @@ impl Record {
         self
     }
 
+    /// Makes the key null.
+    #[must_use]
+    pub fn without_key(mut self) -> Self {
+        self.key = None;
+        self
+    }
+
     /// Replaces the value.
     #[must_use]
     pub fn with_value(mut self, value: impl Into<Bytes>) -> Self {

@@ -1,0 +1,262 @@
+//! The command line. The doc comments here are the text of `--help`.
+
+use std::{
+    ffi::OsString,
+    num::{NonZeroU64, NonZeroUsize},
+    path::PathBuf,
+    time::Duration,
+};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use connector_base::{ByteSize, Stop};
+
+use crate::values::{self, Beginning};
+
+const ENDPOINTS: &str = "\
+Endpoints:
+  kafka://HOST:9092[,HOST:9092]/TOPIC[,TOPIC]   or kafka://HOST:9092?pattern=REGEX
+  kinesis://STREAM[?region=R&endpoint=URL]      or a stream's ARN
+  pulsar://HOST:6650/[TENANT/NAMESPACE/]TOPIC   or pulsar+ssl://
+  PATH                                          a file, or as a source a folder
+  -                                             standard input or output
+
+  ?KEY=VALUE after a URL is a client setting for that endpoint alone.
+
+Examples:
+  connector copy logs/ merged.jsonl --time-field ts --max-drift 0s
+  connector copy kafka://localhost:9092/orders - --until latest --format records
+  connector copy kafka://localhost:9092/orders kinesis://orders --checkpoint-dir state
+
+The exit status is 0 for success, 1 for a failure and 2 for a wrong call.";
+
+/// Aligned, resumable copies between Kafka, Kinesis, Pulsar and files
+#[derive(Parser)]
+#[command(name = "connector", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// Print only warnings and errors
+    #[arg(short, long, global = true, help_heading = "Reporting")]
+    pub quiet: bool,
+
+    /// Print more about what happens
+    #[arg(
+        short,
+        long,
+        global = true,
+        conflicts_with = "quiet",
+        help_heading = "Reporting"
+    )]
+    pub verbose: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Copy records from one or more sources to a sink
+    #[command(override_usage = "connector copy SOURCE... SINK [OPTIONS]", after_help = ENDPOINTS)]
+    Copy(Box<CopyArgs>),
+    /// List the checkpoints at a location, oldest first
+    Checkpoints(CheckpointsArgs),
+}
+
+#[derive(Args)]
+pub struct CheckpointsArgs {
+    /// A folder or an s3:// URL
+    pub location: String,
+
+    /// Print a JSON array
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+#[command(args_override_self = true)]
+pub struct CopyArgs {
+    /// The sources, which are read together, and then the sink
+    #[arg(required = true, value_name = "ENDPOINT")]
+    pub endpoints: Vec<OsString>,
+
+    #[command(flatten, next_help_heading = "Reading")]
+    pub reading: Reading,
+    #[command(flatten, next_help_heading = "Event time")]
+    pub time: EventTime,
+    #[command(flatten, next_help_heading = "Writing")]
+    pub writing: Writing,
+    #[command(flatten, next_help_heading = "Files")]
+    pub files: Files,
+    #[command(flatten, next_help_heading = "Checkpoints and faults")]
+    pub recovery: Recovery,
+
+    /// Serve Prometheus metrics at /metrics
+    #[arg(long, value_name = "HOST:PORT", help_heading = "Reporting")]
+    pub metrics_addr: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Reading {
+    /// Where to start when there is no checkpoint: earliest, latest, a time, or group
+    #[arg(long, value_name = "WHERE", default_value = "earliest", value_parser = values::beginning)]
+    pub from: Beginning,
+
+    /// Stop at latest or at a time, and exit. Without it, streams are followed
+    #[arg(long, value_name = "WHERE", value_parser = values::stop)]
+    pub until: Option<Stop>,
+
+    /// Report progress to this Kafka consumer group or Pulsar subscription
+    #[arg(long, value_name = "NAME")]
+    pub group: Option<String>,
+
+    /// The memory for records that wait to be read, like 16MiB [default: 32MiB]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    pub buffer: Option<ByteSize>,
+
+    /// Which client reads Kafka [default: auto]
+    #[arg(long, value_name = "PATH")]
+    pub read_path: Option<ReadPath>,
+
+    /// A native client setting for the sources, such as TLS or SASL; may repeat
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub source_option: Vec<String>,
+
+    /// Kafka client settings for the sources, from a Java properties file
+    #[arg(long, value_name = "FILE")]
+    pub source_properties: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct EventTime {
+    /// Event time is this field of a JSON value (a.b nests) [default: the record's timestamp]
+    #[arg(long, value_name = "NAME")]
+    pub time_field: Option<String>,
+
+    /// Hold back a split that is more than this ahead of the others, like 0s, 500ms or 1h
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    pub max_drift: Option<Duration>,
+
+    /// How far out of order the times within a split may be [default: 0s]
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    pub out_of_order: Option<Duration>,
+
+    /// Stop waiting for a split that has had no records for this long
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    pub idle_timeout: Option<Duration>,
+
+    /// Pass on a record that is more than this in the future without moving the watermark
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    pub future_limit: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct Writing {
+    /// The key is this field of a JSON value
+    #[arg(long, value_name = "NAME")]
+    pub key_field: Option<String>,
+
+    /// At most this many records a second
+    #[arg(long, value_name = "N")]
+    pub rate: Option<NonZeroU64>,
+
+    /// At most this many records that are sent and not yet acknowledged
+    #[arg(long, value_name = "N")]
+    pub queue_limit: Option<NonZeroUsize>,
+
+    /// Write to Kafka in transactions under this id
+    #[arg(long, value_name = "ID", requires = "checkpoint_dir")]
+    pub exactly_once: Option<String>,
+
+    /// Write KPL aggregates to Kinesis
+    #[arg(long)]
+    pub aggregate: bool,
+
+    /// A native client setting for the sink; may repeat
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub sink_option: Vec<String>,
+
+    /// Kafka client settings for the sink, from a Java properties file
+    #[arg(long, value_name = "FILE")]
+    pub sink_properties: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Files {
+    /// What a line holds, in files and in -: a value, or a whole record as JSON
+    #[arg(long, default_value = "lines")]
+    pub format: Format,
+
+    /// The format of the sources alone
+    #[arg(long, value_name = "FORMAT", hide_possible_values = true)]
+    pub source_format: Option<Format>,
+
+    /// The format of the sink alone
+    #[arg(long, value_name = "FORMAT", hide_possible_values = true)]
+    pub sink_format: Option<Format>,
+
+    /// With the records format, also write {"watermark":MILLIS} lines
+    #[arg(long)]
+    pub watermarks: bool,
+
+    /// The longest line that is read [default: 16MiB]
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    pub line_limit: Option<ByteSize>,
+}
+
+#[derive(Args)]
+pub struct Recovery {
+    /// Keep checkpoints in this folder or s3:// URL. The same command again resumes
+    #[arg(long, value_name = "LOCATION", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub checkpoint_dir: Option<String>,
+
+    /// The time between checkpoints
+    #[arg(long, value_name = "D", default_value = "5s", requires = "checkpoint_dir", value_parser = values::interval)]
+    pub checkpoint_interval: Duration,
+
+    /// Resume even if the checkpoint has sources or topics that the command doesn't
+    #[arg(long, requires = "checkpoint_dir")]
+    pub allow_dropped_state: bool,
+
+    /// Append records that can't be read or written to this file, and go on
+    #[arg(long, value_name = "FILE")]
+    pub bad_records: Option<PathBuf>,
+
+    /// Go on, with a warning, past records that the server deleted before they were read
+    #[arg(long)]
+    pub skip_lost_records: bool,
+
+    /// Fail when a server has been unreachable for this long [default: keep trying]
+    #[arg(long, value_name = "D", value_parser = values::duration)]
+    pub retry_deadline: Option<Duration>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Lines,
+    Records,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ReadPath {
+    Auto,
+    Direct,
+    #[value(alias = "rdkafka")]
+    Librdkafka,
+}
+
+impl Files {
+    pub fn of_sources(&self) -> connector_file::Format {
+        self.source_format.unwrap_or(self.format).into()
+    }
+
+    pub fn of_sink(&self) -> connector_file::Format {
+        self.sink_format.unwrap_or(self.format).into()
+    }
+}
+
+impl From<Format> for connector_file::Format {
+    fn from(format: Format) -> Self {
+        match format {
+            Format::Lines => Self::Lines,
+            Format::Records => Self::Records,
+        }
+    }
+}

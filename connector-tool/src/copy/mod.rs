@@ -1,0 +1,123 @@
+//! `connector copy`: a [`Pipeline`] made from the arguments.
+
+mod aside;
+mod metrics;
+mod plan;
+mod progress;
+mod signals;
+mod steps;
+
+use std::{
+    error::Error as _,
+    io::{self, IsTerminal},
+    time::Instant,
+};
+
+use connector_base::{Error, Pipeline, checkpoint::Checkpoints};
+use connector_file::Format;
+
+use crate::{
+    args::CopyArgs,
+    failure::{Failure, usage},
+    systems, terminal,
+};
+use aside::Aside;
+use plan::Plan;
+
+pub async fn run(args: CopyArgs, quiet: bool) -> Result<(), Failure> {
+    let plan = Plan::new(&args)?;
+    let mut pipeline = configure(read(&plan, &args)?, &args);
+    let mut sink = systems::sink(&plan.sink, &args)?;
+    if let Some(address) = &args.metrics_addr {
+        metrics::serve(address)?;
+    }
+
+    let aside = args
+        .recovery
+        .bad_records
+        .as_deref()
+        .map(Aside::open)
+        .transpose()?;
+    if let Some(aside) = &aside {
+        sink = aside.guard(sink);
+    }
+    pipeline = steps::prepare(pipeline, &args, aside.clone());
+    let shows_data = plan.sink.is_standard() && io::stdout().is_terminal();
+    if shows_data && args.files.of_sink() == Format::Lines {
+        pipeline = pipeline.map(steps::for_terminal);
+    }
+    if args.files.watermarks {
+        pipeline = pipeline.on_watermark(|time| Some(connector_file::watermark(time)));
+    }
+    let is_typed =
+        plan.sources.iter().any(|(_, source)| source.is_standard()) && io::stdin().is_terminal();
+    if !quiet && !shows_data && !is_typed && io::stderr().is_terminal() {
+        let mut display = progress::Display::new(&args, plan.sources.len());
+        pipeline = pipeline.on_progress(progress::INTERVAL, move |now| display.show(now));
+    }
+
+    let start = Instant::now();
+    let outcome = pipeline
+        .shutdown_on(signals::stop_requested()?)
+        .run(sink)
+        .await;
+    terminal::clear_status();
+    match outcome {
+        Ok(summary) => {
+            let set_aside = aside.map_or(0, |aside| aside.count());
+            tracing::info!(
+                "{}",
+                progress::summary(&summary, start.elapsed(), set_aside, &args)
+            );
+            Ok(())
+        }
+        // Whoever read the output, such as `head`, has all that they want.
+        Err(error) if plan.sink.is_standard() && is_broken_pipe(&error) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn read(plan: &Plan, args: &CopyArgs) -> Result<Pipeline, Failure> {
+    let (outputs, watermarks) = (plan.outputs(args), steps::watermarks(args));
+    let mut pipeline: Option<Pipeline> = None;
+    for (name, endpoint) in &plan.sources {
+        let source = systems::source(endpoint, args, &outputs)?;
+        let added = match pipeline {
+            Some(pipeline) => pipeline.source(name, source),
+            None => Pipeline::named(name, source),
+        };
+        pipeline = Some(added.watermarks(watermarks.clone()));
+    }
+    pipeline.map_or_else(|| usage("give at least one source"), Ok)
+}
+
+fn configure(mut pipeline: Pipeline, args: &CopyArgs) -> Pipeline {
+    let recovery = &args.recovery;
+    if let Some(buffer) = args.reading.buffer {
+        pipeline = pipeline.reader(|reader| reader.buffer(buffer));
+    }
+    if let Some(limit) = args.writing.queue_limit {
+        pipeline = pipeline.producer(move |producer| producer.queue_limit(limit.get()));
+    }
+    if let Some(rate) = args.writing.rate {
+        pipeline = pipeline.rate(rate.get());
+    }
+    if let Some(deadline) = recovery.retry_deadline {
+        pipeline = pipeline.reader(|reader| reader.retry_deadline(deadline));
+        pipeline = pipeline.producer(move |producer| producer.retry_deadline(deadline));
+    }
+    if let Some(location) = recovery.checkpoint_dir.as_deref() {
+        let checkpoints = Checkpoints::new(location, recovery.checkpoint_interval);
+        pipeline =
+            pipeline.checkpoints(checkpoints.allow_dropped_state(recovery.allow_dropped_state));
+    }
+    pipeline
+}
+
+fn is_broken_pipe(error: &Error) -> bool {
+    let cause = error
+        .source()
+        .and_then(|cause| cause.downcast_ref::<io::Error>());
+    error.kind() == connector_base::ErrorKind::Closed
+        && cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+}

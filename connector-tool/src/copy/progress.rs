@@ -1,0 +1,118 @@
+//! Progress on a terminal, and the closing summary.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use connector_base::{
+    pipeline::{Progress, Summary},
+    source::ReaderStatus,
+};
+use indicatif::{FormattedDuration, HumanCount};
+
+use crate::{
+    args::CopyArgs,
+    terminal::{self, count},
+};
+
+pub const INTERVAL: Duration = Duration::from_millis(200);
+/// The rate is taken over this many intervals.
+const SAMPLES: usize = 10;
+
+pub struct Display {
+    start: Instant,
+    samples: VecDeque<(Instant, u64)>,
+    is_aligned: bool,
+    has_many_sources: bool,
+}
+
+impl Display {
+    pub fn new(args: &CopyArgs, sources: usize) -> Self {
+        let start = Instant::now();
+        Self {
+            start,
+            samples: VecDeque::from([(start, 0)]),
+            is_aligned: args.time.max_drift.is_some(),
+            has_many_sources: sources > 1,
+        }
+    }
+
+    pub fn show(&mut self, progress: &Progress) {
+        let (now, records, reader) = (Instant::now(), progress.records_in(), progress.reader());
+        let (then, before) = self.samples[0];
+        self.samples
+            .pop_front_if(|_| now - then > INTERVAL * SAMPLES as u32);
+        self.samples.push_back((now, records));
+
+        let rate = per_second(records.saturating_sub(before), now - then);
+        let mut counts = vec![count(records, "record"), format!("{rate}/s")];
+        counts.extend(
+            reader
+                .pending()
+                .map(|pending| format!("{} to go", HumanCount(pending))),
+        );
+        counts.extend((reader.late() > 0).then(|| format!("{} late", HumanCount(reader.late()))));
+        let elapsed = FormattedDuration(now - self.start);
+        terminal::show_status(
+            &format!("{elapsed}  {}", counts.join(", ")),
+            &self.event_time(reader),
+        );
+    }
+
+    fn event_time(&self, reader: &ReaderStatus) -> String {
+        // Always three digits, so that the line doesn't jump about.
+        let exact = |time: connector_base::Timestamp| match jiff::Timestamp::from_millisecond(
+            time.as_millis(),
+        ) {
+            Ok(time) => format!("watermark {time:.3}"),
+            Err(_) => format!("watermark {time}"),
+        };
+        let slowest = reader.slowest().filter(|_| reader.splits() > 1);
+        let slowest = slowest.map(|split| match self.has_many_sources {
+            true => format!("{} of {}", split.name(), split.source()),
+            false => split.name().to_owned(),
+        });
+        match (reader.watermark().map(exact), slowest) {
+            (Some(watermark), Some(split)) => format!("{watermark}, held by {split}"),
+            (Some(watermark), None) => watermark,
+            (None, Some(split)) if self.is_aligned => format!("no watermark yet, held by {split}"),
+            (None, _) => "no watermark yet".into(),
+        }
+    }
+}
+
+pub fn summary(summary: &Summary, elapsed: Duration, set_aside: u64, args: &CopyArgs) -> String {
+    let copied = summary.records_in().saturating_sub(set_aside);
+    let (records, seconds) = (count(copied, "record"), elapsed.as_secs_f64());
+    let mut parts = vec![format!(
+        "copied {records} in {seconds:.1} s ({}/s)",
+        per_second(copied, elapsed)
+    )];
+    if summary.late() > 0 {
+        parts.push(format!(
+            "{} of them late (behind the watermark; see --out-of-order)",
+            HumanCount(summary.late())
+        ));
+    }
+    if let Some(path) = args.recovery.bad_records.as_ref().filter(|_| set_aside > 0) {
+        parts.push(format!(
+            "{} set aside in {}",
+            HumanCount(set_aside),
+            path.display()
+        ));
+    }
+    match (
+        summary.is_finished(),
+        args.recovery.checkpoint_dir.is_some(),
+    ) {
+        (true, _) => {}
+        (false, true) => parts.push("stopped; the same command again resumes".into()),
+        (false, false) => parts.push("stopped".into()),
+    }
+    parts.join("; ")
+}
+
+fn per_second(records: u64, elapsed: Duration) -> HumanCount {
+    HumanCount((records as f64 / elapsed.as_secs_f64().max(0.001)).round() as u64)
+}

@@ -1,0 +1,107 @@
+//! What is done to each record on its way.
+
+use connector_base::{Bytes, Error, JsonField, Pipeline, Record, Result, Watermarks};
+use connector_file::{FileSource, Line};
+
+use super::aside::Aside;
+use crate::{args::CopyArgs, terminal};
+
+pub fn watermarks(args: &CopyArgs) -> Watermarks {
+    let time = &args.time;
+    let mut watermarks = Watermarks::out_of_order(time.out_of_order.unwrap_or_default());
+    watermarks = time
+        .max_drift
+        .into_iter()
+        .fold(watermarks, Watermarks::max_drift);
+    watermarks = time
+        .idle_timeout
+        .into_iter()
+        .fold(watermarks, Watermarks::idle_after);
+    watermarks = time
+        .future_limit
+        .into_iter()
+        .fold(watermarks, Watermarks::future_limit);
+    match time.time_field.as_ref().map(JsonField::new) {
+        None => watermarks,
+        // A record may be fetched twice, so it is set aside later, when its turn comes.
+        Some(field) if args.recovery.bad_records.is_some() => {
+            watermarks.event_time(move |record| {
+                let time = field.time(record).ok().flatten();
+                Ok(time.filter(|_| FileSource::bad_line(record).is_none()))
+            })
+        }
+        Some(field) => watermarks.event_time(move |record| field.time(record).map_err(with_advice)),
+    }
+}
+
+/// Adds the step that gives keys and sets bad records aside, unless there is nothing for it to do.
+pub fn prepare(pipeline: Pipeline, args: &CopyArgs, aside: Option<Aside>) -> Pipeline {
+    let time = args.time.time_field.as_ref().map(JsonField::new);
+    let key = args.writing.key_field.as_ref().map(JsonField::new);
+    match (aside, key) {
+        (None, None) => pipeline,
+        (None, Some(key)) => pipeline.try_map(move |record| match key.key(&record) {
+            Ok(key) => Ok(with_key(record, key)),
+            Err(error) => Err(with_advice(error).context(place_of(&record))),
+        }),
+        (Some(aside), key) => pipeline.try_flat_map(move |record| {
+            if let Some(cause) = FileSource::bad_line(&record) {
+                return aside.put(&record, cause).map(|()| None);
+            }
+            match read_fields(&record, time.as_ref(), key.as_ref()) {
+                Ok(key) => Ok(Some(with_key(record, key))),
+                Err(cause) => aside.put(&record, cause).map(|()| None),
+            }
+        }),
+    }
+}
+
+/// Gives the record's key, or else the reason why it has no key or no time.
+fn read_fields(
+    record: &Record,
+    time: Option<&JsonField>,
+    key: Option<&JsonField>,
+) -> Result<Option<Bytes>> {
+    if let (Some(field), None) = (time, record.timestamp()) {
+        field.time(record)?;
+    }
+    key.map_or_else(|| Ok(record.key().cloned()), |field| field.key(record))
+}
+
+fn with_key(record: Record, key: Option<Bytes>) -> Record {
+    match key {
+        Some(key) => record.with_key(key),
+        None => record.without_key(),
+    }
+}
+
+fn with_advice(error: Error) -> Error {
+    Error::new(
+        error.kind(),
+        format!("{error:#} (to set such records aside and go on, add --bad-records FILE)"),
+    )
+}
+
+/// The split and position of `record`, as the connectors' own errors give them.
+pub fn place_of(record: &Record) -> String {
+    let Some((split, position)) = record.split().zip(record.position()) else {
+        return "a record".into();
+    };
+    let word = if record.position_as::<Line>().is_some() {
+        "line"
+    } else {
+        "position"
+    };
+    format!("{split}: {word} {position}")
+}
+
+/// Spells out whatever in the value a terminal would obey. Newlines are left for the format to judge.
+pub fn for_terminal(record: Record) -> Record {
+    let Some(value) = record.value() else {
+        return record;
+    };
+    let shown = terminal::escape(&String::from_utf8_lossy(value), |each| {
+        matches!(each, '\t' | '\n')
+    });
+    record.with_value(shown)
+}

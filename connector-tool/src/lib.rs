@@ -1,1 +1,0 @@
-//! The connector command: aligned, resumable copies between streams and files.

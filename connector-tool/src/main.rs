@@ -1,0 +1,45 @@
+//! The `connector` command: aligned, resumable copies between streams and files.
+
+mod args;
+mod checkpoints;
+mod copy;
+mod endpoint;
+mod failure;
+mod secrets;
+mod systems;
+mod terminal;
+mod values;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use args::{Cli, Command};
+use failure::Failure;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    secrets::learn(std::env::args_os());
+    let outcome = match Cli::try_parse() {
+        Ok(cli) => run(cli),
+        Err(help) if !help.use_stderr() => help.print().or(Ok(())),
+        Err(error) => Err(Failure::Syntax(error)),
+    };
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn run(cli: Cli) -> Result<(), Failure> {
+    terminal::show_logs(cli.quiet, cli.verbose);
+    let runtime = tokio::runtime::Runtime::new().map_err(connector_base::Error::from)?;
+    let outcome = runtime.block_on(async {
+        match cli.command {
+            Command::Copy(args) => copy::run(*args, cli.quiet).await,
+            Command::Checkpoints(args) => checkpoints::run(args).await,
+        }
+    });
+    // A write to a pipe that nobody reads, or a name look-up, can't be interrupted.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,188 @@
+//! The connector behind each endpoint.
+
+use std::path::PathBuf;
+
+use connector_base::{sink::Sink, source::AnySource};
+use connector_file::{FileSink, FileSource};
+
+use crate::{
+    args::CopyArgs,
+    endpoint::{Endpoint, Stream},
+    failure::{Failure, usage},
+};
+
+/// `outputs` are the places that a folder's listing must leave out.
+pub fn source(
+    endpoint: &Endpoint,
+    args: &CopyArgs,
+    outputs: &[PathBuf],
+) -> Result<AnySource, Failure> {
+    let stream = match endpoint {
+        Endpoint::Stream(stream) => stream,
+        Endpoint::Path(path) => {
+            let source = FileSource::new(path).format(args.files.of_sources());
+            let source = args
+                .files
+                .line_limit
+                .into_iter()
+                .fold(source, FileSource::line_limit);
+            let source = outputs.iter().fold(source, FileSource::exclude);
+            return Ok(source
+                .keep_bad_lines(args.recovery.bad_records.is_some())
+                .into());
+        }
+    };
+    match stream.system {
+        #[cfg(feature = "kafka")]
+        crate::endpoint::System::Kafka => Ok(kafka::source(stream, args).into()),
+        #[cfg(feature = "kinesis")]
+        crate::endpoint::System::Kinesis => Ok(kinesis::source(stream, args).into()),
+        #[cfg(feature = "pulsar")]
+        crate::endpoint::System::Pulsar => Ok(pulsar::source(stream, args).into()),
+        #[allow(unreachable_patterns)]
+        _ => not_built(stream),
+    }
+}
+
+pub fn sink(endpoint: &Endpoint, args: &CopyArgs) -> Result<Box<dyn Sink>, Failure> {
+    let stream = match endpoint {
+        Endpoint::Stream(stream) => stream,
+        Endpoint::Path(path) => {
+            return Ok(Box::new(FileSink::new(path).format(args.files.of_sink())));
+        }
+    };
+    match stream.system {
+        #[cfg(feature = "kafka")]
+        crate::endpoint::System::Kafka => Ok(Box::new(kafka::sink(stream, args))),
+        #[cfg(feature = "kinesis")]
+        crate::endpoint::System::Kinesis => Ok(Box::new(kinesis::sink(stream, args))),
+        #[cfg(feature = "pulsar")]
+        crate::endpoint::System::Pulsar => Ok(Box::new(pulsar::sink(stream))),
+        #[allow(unreachable_patterns)]
+        _ => not_built(stream),
+    }
+}
+
+fn not_built<T>(stream: &Stream) -> Result<T, Failure> {
+    let name = stream.system.name();
+    usage(format!(
+        "this build has no {name}:// endpoints; build it with the feature `{name}`"
+    ))
+}
+
+// In each of these the options come last, so that an endpoint's own setting overrides a flag.
+
+#[cfg(feature = "kafka")]
+mod kafka {
+    use connector_kafka::{KafkaSink, KafkaSource, ReadPath};
+
+    use super::{CopyArgs, Stream};
+    use crate::{args, values::Beginning};
+
+    pub fn source(stream: &Stream, args: &CopyArgs) -> KafkaSource {
+        let reading = &args.reading;
+        let mut source = match &stream.pattern {
+            Some(pattern) => KafkaSource::matching(&stream.address, pattern),
+            None => KafkaSource::new(&stream.address, &stream.topics),
+        };
+        source = reading.until.into_iter().fold(source, KafkaSource::stop);
+        source = reading.group.iter().fold(source, KafkaSource::group);
+        let source = source
+            .start(reading.from.start())
+            .start_from_group(reading.from == Beginning::Group)
+            .skip_lost_records(args.recovery.skip_lost_records)
+            .read_path(match reading.read_path {
+                None | Some(args::ReadPath::Auto) => ReadPath::Auto,
+                Some(args::ReadPath::Direct) => ReadPath::Direct,
+                Some(args::ReadPath::Librdkafka) => ReadPath::Librdkafka,
+            });
+        stream
+            .options
+            .0
+            .iter()
+            .fold(source, |source, (key, value)| source.option(key, value))
+    }
+
+    pub fn sink(stream: &Stream, args: &CopyArgs) -> KafkaSink {
+        let sink = KafkaSink::new(&stream.address, stream.topics.concat());
+        let sink = args
+            .writing
+            .exactly_once
+            .iter()
+            .fold(sink, KafkaSink::exactly_once);
+        stream
+            .options
+            .0
+            .iter()
+            .fold(sink, |sink, (key, value)| sink.option(key, value))
+    }
+}
+
+#[cfg(feature = "kinesis")]
+mod kinesis {
+    use connector_kinesis::{KinesisSink, KinesisSource};
+
+    use super::{CopyArgs, Stream};
+
+    pub fn source(stream: &Stream, args: &CopyArgs) -> KinesisSource {
+        let source = KinesisSource::new(&stream.address)
+            .start(args.reading.from.start())
+            .skip_lost_records(args.recovery.skip_lost_records);
+        let source = args
+            .reading
+            .until
+            .into_iter()
+            .fold(source, KinesisSource::stop);
+        stream
+            .options
+            .0
+            .iter()
+            .fold(source, |source, (key, value)| source.option(key, value))
+    }
+
+    pub fn sink(stream: &Stream, args: &CopyArgs) -> KinesisSink {
+        let sink = KinesisSink::new(&stream.address).aggregate(args.writing.aggregate);
+        stream
+            .options
+            .0
+            .iter()
+            .fold(sink, |sink, (key, value)| sink.option(key, value))
+    }
+}
+
+#[cfg(feature = "pulsar")]
+mod pulsar {
+    use connector_pulsar::{PulsarSink, PulsarSource};
+
+    use super::{CopyArgs, Stream};
+
+    pub fn source(stream: &Stream, args: &CopyArgs) -> PulsarSource {
+        let reading = &args.reading;
+        let mut source = match &stream.pattern {
+            Some(pattern) => PulsarSource::matching(&stream.address, pattern),
+            None => PulsarSource::new(&stream.address, &stream.topics),
+        };
+        source = reading.until.into_iter().fold(source, PulsarSource::stop);
+        source = reading
+            .group
+            .iter()
+            .fold(source, PulsarSource::subscription);
+        let source = source
+            .start(reading.from.start())
+            .skip_lost_records(args.recovery.skip_lost_records);
+        stream
+            .options
+            .0
+            .iter()
+            .fold(source, |source, (key, value)| source.option(key, value))
+    }
+
+    pub fn sink(stream: &Stream) -> PulsarSink {
+        let sink = PulsarSink::new(&stream.address, stream.topics.concat());
+        stream
+            .options
+            .0
+            .iter()
+            .fold(sink, |sink, (key, value)| sink.option(key, value))
+    }
+}

@@ -1,0 +1,103 @@
+//! The values that options take.
+
+use std::time::Duration;
+
+use connector_base::{ByteSize, Start, Stop, Timestamp};
+use jiff::{Span, SpanRelativeTo};
+
+/// What `--from` names.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Beginning {
+    At(Start),
+    /// The offsets that a Kafka consumer group has committed.
+    Group,
+}
+
+impl Beginning {
+    /// Where a split starts if no group has an offset for it.
+    pub fn start(self) -> Start {
+        match self {
+            Self::At(start) => start,
+            Self::Group => Start::Earliest,
+        }
+    }
+}
+
+pub fn beginning(text: &str) -> Result<Beginning, String> {
+    Ok(match text {
+        "earliest" => Beginning::At(Start::Earliest),
+        "latest" => Beginning::At(Start::Latest),
+        "group" => Beginning::Group,
+        _ => Beginning::At(Start::At(time(text, "earliest, latest, group")?)),
+    })
+}
+
+pub fn stop(text: &str) -> Result<Stop, String> {
+    match text {
+        "latest" => Ok(Stop::Latest),
+        _ => time(text, "latest").map(Stop::At),
+    }
+}
+
+fn time(text: &str, words: &str) -> Result<Timestamp, String> {
+    text.parse()
+        .map_err(|error| format!("expected {words} or a time; {error}"))
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let span = if text == "0" {
+        Ok(Span::new())
+    } else {
+        text.parse()
+    };
+    let signed = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let duration = signed.ok().and_then(|signed| signed.try_into().ok());
+    duration
+        .ok_or_else(|| "expected a duration with its unit, like 0s, 500ms, 90m, 1h or 2d".into())
+}
+
+pub fn interval(text: &str) -> Result<Duration, String> {
+    match duration(text)? {
+        Duration::ZERO => Err("it must be more than zero".into()),
+        interval => Ok(interval),
+    }
+}
+
+pub fn size(text: &str) -> Result<ByteSize, String> {
+    let size = text
+        .parse()
+        .ok()
+        .filter(|size: &ByteSize| size.as_u64() > 0);
+    size.ok_or_else(|| "expected a size above zero, like 512KiB or 16MiB".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_duration_needs_its_unit() {
+        for (text, millis) in [
+            ("0", 0),
+            ("0s", 0),
+            ("500ms", 500),
+            ("1.5s", 1500),
+            ("1h30m", 5_400_000),
+            ("2d", 172_800_000),
+        ] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["5", "-1s", "1mo", "soon", "", "99999999999999999999h"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_size_is_above_zero() {
+        assert_eq!(size("16MiB"), Ok(ByteSize::mib(16)));
+        assert_eq!(size("1000"), Ok(ByteSize::kb(1)));
+        for text in ["0", "-1MiB", "big", ""] {
+            assert!(size(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! Very many files, and input past the limits, under the caps that a shell can set.
+
+use crate::harness::{Folder, events, sorted};
+
+/// 512 MiB of data, with threads few enough that their stacks don't use it up.
+const MEMORY_CAP: &str = "export TOKIO_WORKER_THREADS=2; ulimit -d 524288;";
+
+#[test]
+fn ten_thousand_files_are_merged_under_1024_open_files() {
+    let folder = Folder::new();
+    let mut all = String::new();
+    for file in 0..10_000 {
+        let text = events(0, file..file + 1) + &events(0, file + 10_000..file + 10_001);
+        folder.write(&format!("in/{file}"), &text);
+        all += &text;
+    }
+    let copy = "connector copy in out --time-field ts --max-drift 0s --checkpoint-dir state";
+    folder
+        .shell(&format!("gzip in/1*; ulimit -n 1024; {copy}"))
+        .success();
+    assert!(folder.read("out") == sorted(&all));
+}
+
+#[test]
+fn an_endless_line_is_refused_under_a_memory_cap() {
+    let finished = Folder::new().shell(&format!("{MEMORY_CAP} connector copy - out < /dev/zero"));
+    finished.ends(1, &["line 1", "limit of 16.0 MiB"]);
+}
+
+#[test]
+fn endless_nesting_is_refused_under_a_memory_cap() {
+    let folder = Folder::new();
+    folder.write("in", format!("{{\"a\":{}", "[".repeat(10 << 20)));
+    let finished = folder.shell(&format!("{MEMORY_CAP} connector copy in - --time-field ts"));
+    finished.ends(1, &["line 1", "nests more than 1000 deep"]);
+}
+
+#[test]
+fn the_line_limit_can_be_raised() {
+    let folder = Folder::new();
+    folder.write("in", "x".repeat(17 << 20) + "\nshort\n");
+    folder
+        .run("copy in out --line-limit 20MiB --buffer 1MiB")
+        .success();
+    assert!(folder.read("out") == folder.read("in"));
+}

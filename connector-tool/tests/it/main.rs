@@ -1,0 +1,11 @@
+//! The `connector` binary, run as users run it.
+
+mod harness;
+
+mod calls;
+mod files;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod limits;
+mod operating;
+mod resuming;

@@ -1,0 +1,109 @@
+//! What an operator sees and controls: metrics, the terminal and the rate.
+
+use std::time::{Duration, Instant};
+
+use crate::harness::{BINARY, Folder, events};
+
+#[cfg(feature = "prometheus")]
+#[test]
+fn metrics_are_served_for_prometheus() {
+    use std::{
+        io::{Read, Write},
+        net::{TcpListener, TcpStream},
+    };
+
+    let folder = Folder::new();
+    folder.write("in/a\"b", events(0, 0..100_000));
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap().to_string();
+    let arguments = format!(
+        "copy in out --time-field ts --rate 500 --checkpoint-dir state --checkpoint-interval 100ms --metrics-addr {address}"
+    );
+    folder
+        .run(&arguments)
+        .ends(1, &["can't serve metrics", &address]);
+    folder
+        .run("copy in out --metrics-addr 9464")
+        .ends(2, &["HOST:PORT"]);
+    drop(taken);
+
+    let _running = folder.start(&arguments);
+    let scrape = || {
+        let (mut server, mut page) = (TcpStream::connect(&address)?, String::new());
+        server.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
+        server.read_to_string(&mut page).map(|_| page)
+    };
+    let names = [
+        "records_in_total",
+        "records_out_total",
+        "watermark_seconds",
+        "checkpoint_size_bytes",
+    ];
+    connector_testing::eventually_blocking("every metric", || {
+        let page = scrape().unwrap_or_default();
+        let is_positive = |line: &str| {
+            line.rsplit(' ')
+                .next()
+                .unwrap()
+                .parse()
+                .is_ok_and(|value: f64| value > 0.0)
+        };
+        let has = |name| {
+            page.lines()
+                .any(|line| line.starts_with(&format!("connector_{name}")) && is_positive(line))
+        };
+        names.into_iter().all(has) && page.contains(r#"split="a\"b""#)
+    });
+}
+
+/// Runs the binary on a terminal, and gives all that it showed.
+fn on_terminal(folder: &Folder, arguments: &str) -> String {
+    let spawn = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
+    folder
+        .shell(&format!(
+            "TERM=xterm python3 -c '{spawn}' '{BINARY}' {arguments}"
+        ))
+        .success()
+}
+
+#[test]
+fn a_terminal_shows_the_rate_the_watermark_and_the_split_that_holds_the_others() {
+    let folder = Folder::new();
+    folder.write("in/slow", events(0, 0..300));
+    folder.write("in/fast", events(99, 0..10));
+    let shown = on_terminal(
+        &folder,
+        "copy in out --time-field ts --max-drift 0s --rate 150",
+    );
+    for text in [
+        "/s",
+        "watermark 2025-01-01T00:00:",
+        "held by slow",
+        "copied 310 records",
+    ] {
+        assert!(shown.contains(text), "no {text:?} in {shown:?}");
+    }
+}
+
+#[test]
+fn data_on_a_terminal_is_shown_and_not_obeyed() {
+    let folder = Folder::new();
+    folder.write("in", "a\tb\u{1b}[2J\u{9b}\n");
+    assert_eq!(
+        on_terminal(&folder, "copy in - --quiet"),
+        "a\tb\\u{1b}[2J\\u{9b}\r\n"
+    );
+    assert_eq!(folder.run("copy in -").success(), folder.read("in"));
+}
+
+#[test]
+fn the_rate_is_an_upper_bound() {
+    let folder = Folder::new();
+    folder.write("in", events(0, 0..150));
+    let start = Instant::now();
+    assert_eq!(
+        folder.run("copy in - --rate 100 --queue-limit 1").success(),
+        folder.read("in")
+    );
+    assert!(start.elapsed() > Duration::from_secs(1));
+}
