@@ -1,1 +1,47 @@
-//! A Kinesis source that follows reshards, and a rate-limited, aggregating sink.
+//! A source and a sink for Amazon Kinesis Data Streams.
+//!
+//! [`KinesisSource`] reads a stream in order through splits and merges, by polling or by enhanced
+//! fan-out, and unpacks the Kinesis Producer Library's aggregates. [`KinesisSink`] writes within
+//! each shard's rate limit, keeps the order per key, and can aggregate.
+//!
+//! ```no_run
+//! use connector_kinesis::base::{Producer, Record, SourceReader, Watermarks};
+//! use connector_kinesis::{KinesisSink, KinesisSource};
+//!
+//! # async fn example() -> connector_kinesis::base::Result<()> {
+//! let producer = Producer::builder(KinesisSink::new("orders")).open().await?;
+//! producer.send(Record::new("2 pears").with_key("ada")).await?;
+//! producer.close().await?;
+//!
+//! let mut reader = SourceReader::builder()
+//!     .source("orders", KinesisSource::new("orders"), Watermarks::monotonic())
+//!     .open()
+//!     .await?;
+//! while let Some(batch) = reader.next().await? {
+//!     println!("{:?}", batch.records());
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod aggregate;
+mod api;
+mod config;
+mod connection;
+mod hash;
+mod options;
+mod sink;
+mod source;
+mod stream;
+
+/// The AWS SDK, for [`KinesisSource::client`] and [`KinesisSink::client`].
+pub use aws_sdk_kinesis as sdk;
+pub use config::{KinesisSinkConfig, KinesisSourceConfig};
+pub use connector_base as base;
+pub use sink::KinesisSink;
+pub use source::{KinesisPosition, KinesisShard, KinesisSource};
+
+/// The system's name in metrics and checkpoints.
+const KIND: &str = "kinesis";
+
+const MIB: usize = 1 << 20;

@@ -1,0 +1,243 @@
+//! Where the service is and how to sign in: the settings that the source and the sink share.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use aws_config::{BehaviorVersion, SdkConfig};
+use aws_sdk_kinesis::{
+    Client, Config,
+    config::{
+        Builder, Credentials, Region, StalledStreamProtectionConfig, retry::RetryConfig,
+        timeout::TimeoutConfig,
+    },
+};
+use connector_base::{Error, ErrorKind, Result};
+
+use crate::{
+    api::{Api, Sdk},
+    options,
+    stream::StreamId,
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub(crate) struct Connection {
+    pub(crate) region: Option<String>,
+    pub(crate) endpoint: Option<String>,
+    pub(crate) profile: Option<String>,
+    pub(crate) credentials: Option<Credentials>,
+    pub(crate) request_timeout: Duration,
+    pub(crate) supplied: Option<Supplied>,
+}
+
+/// The user's own SDK settings, in place of those from the environment.
+#[derive(Clone)]
+pub(crate) enum Supplied {
+    Config(Arc<SdkConfig>),
+    Client(Client),
+}
+
+impl Default for Connection {
+    fn default() -> Self {
+        Self {
+            region: None,
+            endpoint: None,
+            profile: None,
+            credentials: None,
+            request_timeout: Duration::from_secs(20),
+            supplied: None,
+        }
+    }
+}
+
+impl Connection {
+    /// Applies an option, and says whether it is one of the connection's.
+    pub(crate) fn set_option(&mut self, key: &str, value: &str) -> Result<bool> {
+        match key {
+            "region" => self.region = Some(value.into()),
+            "endpoint" => self.endpoint = Some(value.into()),
+            "profile" => self.profile = Some(value.into()),
+            "request_timeout_ms" => self.request_timeout = options::millis(key, value)?,
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    pub(crate) async fn open(&self, stream: &StreamId) -> Result<Arc<dyn Api>> {
+        self.check(stream)?;
+        let region = self.region.as_deref().or(stream.region());
+        let region = region.map(|region| Region::new(region.to_owned()));
+        let (mut builder, default_region) = match &self.supplied {
+            Some(Supplied::Client(client)) => {
+                let config = client.config();
+                (config.to_builder(), config.region().cloned())
+            }
+            Some(Supplied::Config(config)) => (Builder::from(&**config), config.region().cloned()),
+            None => {
+                let config = self.load(region.clone()).await;
+                (Builder::from(&config), config.region().cloned())
+            }
+        };
+        let Some(region) = region.or(default_region) else {
+            let message = format!(
+                "no AWS region is set for the Kinesis stream {stream}: give one, name the stream \
+                 by its ARN, or set AWS_REGION"
+            );
+            return Err(Error::new(ErrorKind::Config, message));
+        };
+        if let Some(endpoint) = &self.endpoint {
+            builder = builder.endpoint_url(endpoint);
+        }
+        if let Some(credentials) = &self.credentials {
+            builder = builder.credentials_provider(credentials.clone());
+        }
+        let place = match &self.endpoint {
+            Some(endpoint) => format!("at {endpoint}"),
+            None => format!("in {region}"),
+        };
+        Ok(Arc::new(Sdk::new(self.tune(builder.region(region)), place)))
+    }
+
+    /// The SDK's retries would hide throttling and repeat writes out of order, and its stall
+    /// detector would take a paused subscription for a broken one.
+    fn tune(&self, builder: Builder) -> Config {
+        let timeouts = TimeoutConfig::builder()
+            .connect_timeout(CONNECT_TIMEOUT.min(self.request_timeout))
+            .read_timeout(self.request_timeout)
+            .operation_timeout(self.request_timeout);
+        builder
+            .behavior_version(BehaviorVersion::latest())
+            .retry_config(RetryConfig::disabled())
+            .timeout_config(timeouts.build())
+            .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
+            .build()
+    }
+
+    async fn load(&self, region: Option<Region>) -> SdkConfig {
+        let mut loader = aws_config::defaults(BehaviorVersion::latest());
+        if let Some(region) = region {
+            loader = loader.region(region);
+        }
+        if let Some(profile) = &self.profile {
+            loader = loader.profile_name(profile);
+        }
+        if let Some(credentials) = &self.credentials {
+            loader = loader.credentials_provider(credentials.clone());
+        }
+        Box::pin(loader.load()).await
+    }
+
+    fn check(&self, stream: &StreamId) -> Result<()> {
+        let refuse = |message: String| Err(Error::new(ErrorKind::Config, message));
+        if let Some(endpoint) = &self.endpoint {
+            if endpoint.contains('@') {
+                return refuse("the Kinesis endpoint must not hold a user or password".into());
+            }
+            let host = endpoint.strip_prefix("http://");
+            let host = host.or(endpoint.strip_prefix("https://"));
+            if host.is_none_or(|host| host.is_empty() || host.contains([' ', '?', '#'])) {
+                return refuse(format!(
+                    "the Kinesis endpoint {endpoint:?} must be a URL like http://localhost:4566"
+                ));
+            }
+        }
+        if let (Some(given), Some(own)) = (self.region.as_deref(), stream.region())
+            && given != own
+        {
+            return refuse(format!(
+                "the region is set to {given:?}, but {stream} is in {own}: leave the region out"
+            ));
+        }
+        if self.profile.is_some() && self.supplied.is_some() {
+            return refuse("give a profile or your own SDK settings, not both".into());
+        }
+        if self.request_timeout.is_zero() || self.request_timeout > Duration::from_secs(3600) {
+            return refuse("the request timeout must be above zero and at most an hour".into());
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let endpoint = self.endpoint.as_deref();
+        f.debug_struct("Connection")
+            .field("region", &self.region)
+            .field("endpoint", &endpoint.filter(|url| !url.contains('@')))
+            .field("profile", &self.profile)
+            .field("request_timeout", &self.request_timeout)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The setters for a `connection` field, so that the source and the sink can't come to differ.
+macro_rules! connection_setters {
+    () => {
+        /// The AWS region. Default: the one in the stream's ARN, or else the SDK's usual chain.
+        #[must_use]
+        pub fn region(mut self, region: impl Into<String>) -> Self {
+            self.connection.region = Some(region.into());
+            self
+        }
+
+        /// The service's URL, for an emulator or a private endpoint.
+        #[must_use]
+        pub fn endpoint(mut self, url: impl Into<String>) -> Self {
+            self.connection.endpoint = Some(url.into());
+            self
+        }
+
+        /// The profile to take from AWS's shared configuration files.
+        #[must_use]
+        pub fn profile(mut self, name: impl Into<String>) -> Self {
+            self.connection.profile = Some(name.into());
+            self
+        }
+
+        /// A fixed access key. Default: the SDK's usual credential chain.
+        #[must_use]
+        pub fn credentials(
+            mut self,
+            access_key_id: impl Into<String>,
+            secret_access_key: impl Into<connector_base::Secret>,
+        ) -> Self {
+            self.connection.credentials = Some(aws_sdk_kinesis::config::Credentials::new(
+                access_key_id,
+                secret_access_key.into().expose(),
+                None,
+                None,
+                "connector-kinesis",
+            ));
+            self
+        }
+
+        /// How long one call to the service may take. Default: 20 seconds.
+        #[must_use]
+        pub fn request_timeout(mut self, timeout: std::time::Duration) -> Self {
+            self.connection.request_timeout = timeout;
+            self
+        }
+
+        /// Escape hatch: your own SDK settings, in place of those from the environment.
+        ///
+        /// Their retries and timeouts are replaced, and the other setters here take precedence.
+        #[must_use]
+        pub fn sdk_config(mut self, config: &aws_config::SdkConfig) -> Self {
+            let config = std::sync::Arc::new(config.clone());
+            self.connection.supplied = Some($crate::connection::Supplied::Config(config));
+            self
+        }
+
+        /// Escape hatch: the settings, credentials and connections of your own SDK client.
+        ///
+        /// Its retries and timeouts are replaced in a copy, and the other setters here take
+        /// precedence.
+        #[must_use]
+        pub fn client(mut self, client: aws_sdk_kinesis::Client) -> Self {
+            self.connection.supplied = Some($crate::connection::Supplied::Client(client));
+            self
+        }
+    };
+}
+
+pub(crate) use connection_setters;

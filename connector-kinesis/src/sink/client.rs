@@ -1,0 +1,275 @@
+//! A connected sink: routes records to lanes, and sends a lane's records at its shard's rate.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use connector_base::{
+    ByteSize, Error, ErrorKind, Record, Result,
+    sink::{Lane, Outcome, SinkClient, SinkLimits},
+};
+use tokio::time::Instant;
+
+use super::{
+    KinesisSink,
+    destination::{BRIEFLY, Destination, lock},
+    rate::Amount,
+    request::{Contents, Request, Rules},
+    shard_map::{OpenShard, ShardMap},
+    warnings::Warnings,
+};
+use crate::{
+    MIB,
+    api::{Api, Code, Reply},
+    stream::StreamId,
+};
+
+/// The most streams that one sink writes to.
+const MAX_STREAMS: usize = 10_000;
+/// The largest record that any stream takes.
+const MAX_RECORD_SIZE: usize = 10 * MIB;
+/// How long a send waits for its shard's rate before it hands the records back to wait again.
+const MAX_RATE_WAIT: Duration = Duration::from_secs(1);
+
+pub(super) struct Client {
+    settings: KinesisSink,
+    api: Arc<dyn Api>,
+    streams: Mutex<Streams>,
+    routing_version: Arc<AtomicU64>,
+    /// Spreads records that have no key.
+    turn: AtomicUsize,
+    warnings: Warnings,
+    sent_entries: metrics::Counter,
+    throttled_entries: metrics::Counter,
+}
+
+/// The default stream is number 0.
+#[derive(Default)]
+struct Streams {
+    numbers: HashMap<String, usize>,
+    all: Vec<Arc<Destination>>,
+}
+
+/// A lane is a stream's number, and the index of a shard in its map.
+fn lane(stream: usize, shard: usize) -> Lane {
+    Lane((stream as u64) << 32 | shard as u64)
+}
+
+impl Client {
+    pub(super) async fn connect(
+        settings: KinesisSink,
+        api: Arc<dyn Api>,
+        stream: StreamId,
+    ) -> Result<Self> {
+        let counter = |name| metrics::counter!(name, "connector" => crate::KIND);
+        let client = Self {
+            settings,
+            api,
+            streams: Mutex::default(),
+            routing_version: Arc::default(),
+            turn: AtomicUsize::new(fastrand::usize(..)),
+            warnings: Warnings::default(),
+            sent_entries: counter("connector_kinesis_entries_total"),
+            throttled_entries: counter("connector_kinesis_throttled_entries_total"),
+        };
+        let (_, destination) = client.destination(Some(stream.to_string()))?;
+        destination.prepare().await?;
+        Ok(client)
+    }
+
+    /// The stream of this name, which is added if it is new, or else the default one.
+    fn destination(&self, name: Option<String>) -> Result<(usize, Arc<Destination>)> {
+        let mut streams = lock(&self.streams);
+        let Some(name) = name else {
+            return Ok((0, streams.all[0].clone()));
+        };
+        if let Some(&number) = streams.numbers.get(&name) {
+            return Ok((number, streams.all[number].clone()));
+        }
+        let number = streams.all.len();
+        if number >= MAX_STREAMS {
+            let message = format!("one Kinesis sink writes to at most {MAX_STREAMS} streams");
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        let (api, version) = (self.api.clone(), self.routing_version.clone());
+        let (stream, rates) = (StreamId::parse(&name)?, self.settings.rates);
+        let destination = Arc::new(Destination::new(stream, api, rates, version));
+        streams.all.push(destination.clone());
+        streams.numbers.insert(name, number);
+        Ok((number, destination))
+    }
+
+    /// Waits for the shard's rate and forms a request within it, unless the wait is long.
+    async fn form(&self, records: &[Record], map: &ShardMap, shard: &OpenShard) -> Request {
+        let keyed = !map.ignores_keys;
+        let rules = Rules {
+            routing: &self.settings.routing,
+            hash_keys: &shard.hash_keys,
+            aggregate: self.settings.aggregate && keyed && !shard.superseded.load(Ordering::SeqCst),
+            ordered: self.settings.ordered && keyed,
+            max_record_size: map.max_record_size,
+        };
+        let wanted = Amount {
+            entries: if rules.aggregate { 1 } else { records.len() },
+            bytes: records.iter().map(Record::size).sum(),
+        };
+        let give_up = Instant::now() + MAX_RATE_WAIT;
+        while Instant::now() < give_up {
+            let available = lock(&shard.rate).available(wanted, Instant::now());
+            match available {
+                Err(wait) => tokio::time::sleep(wait.min(MAX_RATE_WAIT)).await,
+                Ok(room) => {
+                    let request = Request::form(records, &rules, room);
+                    lock(&shard.rate).spend(request.cost());
+                    return request;
+                }
+            }
+        }
+        Request::default()
+    }
+
+    async fn put(&self, to: &Destination, request: &mut Request) -> Result<Vec<Reply<String>>> {
+        let entries = std::mem::take(&mut request.entries);
+        let sent = entries.len();
+        self.sent_entries.increment(sent as u64);
+        let results = match self.api.put_records(&to.stream, entries).await {
+            Ok(results) if results.len() == sent => results,
+            Ok(results) => {
+                let message = format!("Kinesis answered {} of {sent} entries", results.len());
+                return Err(Error::new(ErrorKind::Unavailable, message));
+            }
+            Err(failure) if failure.code == Code::NotFound => return Err(to.missing(failure.error)),
+            Err(failure) => vec![Err(failure); sent],
+        };
+        let failures = results.iter().filter_map(|result| result.as_ref().err());
+        let throttled = failures.filter(|failure| failure.error.kind() == ErrorKind::Throttled);
+        self.throttled_entries.increment(throttled.count() as u64);
+        Ok(results)
+    }
+}
+
+/// The outcome of an entry that was stored in `shard`.
+///
+/// The Kinesis Client Library drops an aggregate whose records don't all belong to its shard, and
+/// they would be out of order there. So such an aggregate counts as not written.
+fn judge(contents: &Contents, shard: &str, map: &ShardMap) -> Outcome {
+    let (low, high) = (contents.span.start(), contents.span.end());
+    let range = map.hash_keys_of(shard);
+    if low == high || range.is_some_and(|range| range.contains(low) && range.contains(high)) {
+        return Outcome::Stored;
+    }
+    tracing::info!("resending an aggregate that landed in {shard}, which may not cover its keys");
+    Outcome::Unsent
+}
+
+#[async_trait]
+impl SinkClient for Client {
+    fn limits(&self) -> SinkLimits {
+        // More is offered than a call takes, so that one key's backlog doesn't hide the others'.
+        let records = if self.settings.aggregate { 5000 } else { 1000 };
+        let timeout = self.settings.connection.request_timeout + 2 * (BRIEFLY + MAX_RATE_WAIT);
+        SinkLimits::default()
+            .records(records)
+            .bytes(ByteSize::mib(1))
+            .linger(self.settings.linger)
+            // A lane that waits for its rate counts as a request, and mustn't hold up another.
+            .requests(usize::MAX)
+            .timeout(timeout)
+    }
+
+    fn check(&self, record: &Record) -> Result<()> {
+        let routing = &self.settings.routing;
+        let (_, destination) = self.destination(routing.stream(record))?;
+        let map = destination.map();
+        let limit = map.map_or(MAX_RECORD_SIZE, |map| map.max_record_size);
+        routing.keys(record)?.check_size(record, limit)?;
+        self.warnings.record(record);
+        Ok(())
+    }
+
+    fn lane(&self, record: &Record) -> Lane {
+        let routing = &self.settings.routing;
+        // `check` has passed, so this fails only if the user's function changed its mind.
+        let Ok((stream, destination)) = self.destination(routing.stream(record)) else {
+            return lane(0, 0);
+        };
+        let Some(map) = destination.map() else {
+            return lane(stream, 0);
+        };
+        let hash = routing.keys(record).ok().and_then(|keys| keys.hash());
+        match hash.filter(|_| !map.ignores_keys) {
+            Some(hash) => lane(stream, map.index_of(hash)),
+            None => lane(
+                stream,
+                self.turn.fetch_add(1, Ordering::Relaxed) % map.len(),
+            ),
+        }
+    }
+
+    fn routing_version(&self) -> u64 {
+        self.routing_version.load(Ordering::SeqCst)
+    }
+
+    async fn send(&self, lane: Lane, records: &[Record]) -> Result<Vec<Outcome>> {
+        let mut outcomes = vec![Outcome::Unsent; records.len()];
+        let destination = lock(&self.streams).all[(lane.0 >> 32) as usize].clone();
+        let before = destination.map();
+        destination.prepare().await?;
+        // After a change of map, the records come back in their new lanes.
+        let same = |map: &Arc<ShardMap>| {
+            before.is_some_and(|old| Arc::ptr_eq(&old, map) || old.routes_like(map))
+        };
+        let Some(map) = destination.map().filter(same) else {
+            return Ok(outcomes);
+        };
+        let Some(shard) = map.shard(lane.0 as u32 as usize) else {
+            return Ok(outcomes);
+        };
+        if map.ignores_keys {
+            self.warnings
+                .keys_ignored(&destination.stream, self.settings.aggregate);
+        }
+
+        let mut request = self.form(records, &map, shard).await;
+        self.warnings
+            .held_for_order(&destination.stream, &shard.id, request.held_for_order);
+        for (index, error) in request.refused.drain(..) {
+            outcomes[index] = Outcome::Failed(error);
+        }
+        if request.entries.is_empty() {
+            return Ok(outcomes);
+        }
+        let results = self.put(&destination, &mut request).await?;
+
+        let mut judged_by = map.clone();
+        let strayed = |(result, contents): (&Reply<String>, &Contents)| {
+            let expected = shard.hash_keys.contains(contents.span.start());
+            let elsewhere = result.as_ref().is_ok_and(|actual| *actual != shard.id);
+            elsewhere && expected
+        };
+        if !map.ignores_keys && results.iter().flatten().any(|actual| *actual != shard.id) {
+            if results.iter().zip(&request.contents).any(strayed) {
+                shard.superseded.store(true, Ordering::SeqCst);
+            }
+            destination.doubt(&map);
+            destination.settle_doubt().await;
+            judged_by = destination.map().unwrap_or(judged_by);
+        }
+        for (result, contents) in results.into_iter().zip(&request.contents) {
+            let outcome = match result {
+                Ok(actual) => judge(contents, &actual, &judged_by),
+                Err(failure) => Outcome::Failed(failure.error),
+            };
+            for &index in &contents.records {
+                outcomes[index] = outcome.clone();
+            }
+        }
+        Ok(outcomes)
+    }
+}

@@ -1,0 +1,175 @@
+//! One stream that is written to, and the refreshing of its shard map.
+
+use std::{
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use connector_base::{Error, ErrorKind, Result};
+use tokio::time::Instant;
+
+use super::{rate::Rates, shard_map::ShardMap};
+use crate::{
+    api::{self, Api},
+    stream::StreamId,
+};
+
+/// How old a map may get with no sign that it is wrong.
+const MAX_AGE: Duration = Duration::from_secs(60);
+/// The wait after a refresh that failed, or that lagged behind a reshard.
+const MIN_AGE: Duration = Duration::from_secs(1);
+/// How long a stream that was there may be missing, as it may be being made again.
+const ABSENCE_LIMIT: Duration = Duration::from_secs(30);
+pub(super) const BRIEFLY: Duration = Duration::from_secs(5);
+
+pub(super) struct Destination {
+    pub(super) stream: StreamId,
+    api: Arc<dyn Api>,
+    rates: Rates,
+    routing_version: Arc<AtomicU64>,
+    state: Mutex<State>,
+    refreshing: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    map: Option<Arc<ShardMap>>,
+    /// When the last refresh ended, and its error.
+    attempt: Option<(Instant, Option<Error>)>,
+    doubted: bool,
+    /// The last refresh was for a doubt, and brought nothing new.
+    lagging: bool,
+    missing_since: Option<Instant>,
+}
+
+impl Destination {
+    pub(super) fn new(
+        stream: StreamId,
+        api: Arc<dyn Api>,
+        rates: Rates,
+        routing_version: Arc<AtomicU64>,
+    ) -> Self {
+        Self {
+            stream,
+            api,
+            rates,
+            routing_version,
+            state: Mutex::default(),
+            refreshing: tokio::sync::Mutex::default(),
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    pub(super) fn map(&self) -> Option<Arc<ShardMap>> {
+        self.state().map.clone()
+    }
+
+    /// Notes that `map` predicted a wrong shard.
+    pub(super) fn doubt(&self, map: &Arc<ShardMap>) {
+        let mut state = self.state();
+        state.doubted |= state.map.as_ref().is_some_and(|own| Arc::ptr_eq(own, map));
+    }
+
+    /// Notes that the stream wasn't found, and makes the error retryable for a while.
+    pub(super) fn missing(&self, error: Error) -> Error {
+        let mut state = self.state();
+        let since = *state.missing_since.get_or_insert_with(Instant::now);
+        error.with_retryable(state.map.is_some() && since.elapsed() < ABSENCE_LIMIT)
+    }
+
+    /// Makes the map fit for a send. An old map does while the service can't give a new one.
+    pub(super) async fn prepare(&self) -> Result<()> {
+        let usable = |state: &State| state.map.is_some() && state.missing_since.is_none();
+        if usable(&self.state()) {
+            // One lane refreshes, and the others go on.
+            if self.is_due()
+                && let Ok(_turn) = self.refreshing.try_lock()
+                && let Err(error) = self.refresh_briefly().await
+            {
+                tracing::warn!("keeping the old shard map of {}: {error:#}", self.stream);
+            }
+            return Ok(());
+        }
+        let _turn = self.refreshing.lock().await;
+        match &*self.state() {
+            state if usable(state) => return Ok(()),
+            State {
+                attempt: Some((ended, Some(error))),
+                ..
+            } if ended.elapsed() < MIN_AGE => return Err(error.clone()),
+            _ => {}
+        }
+        self.refresh().await
+    }
+
+    /// Refreshes a doubted map, or waits for the lane that is doing so.
+    pub(super) async fn settle_doubt(&self) {
+        let _turn = self.refreshing.lock().await;
+        if self.is_due()
+            && let Err(error) = self.refresh_briefly().await
+        {
+            tracing::warn!("keeping the old shard map of {}: {error:#}", self.stream);
+        }
+    }
+
+    fn is_due(&self) -> bool {
+        let state = self.state();
+        let Some((ended, error)) = &state.attempt else {
+            return true;
+        };
+        let limit = match (state.doubted, error) {
+            (true, None) if !state.lagging => Duration::ZERO,
+            (true, _) => MIN_AGE,
+            (false, _) => MAX_AGE,
+        };
+        ended.elapsed() >= limit
+    }
+
+    /// A refresh that can't use up the time of the send that it is part of.
+    async fn refresh_briefly(&self) -> Result<()> {
+        let result = tokio::time::timeout(BRIEFLY, self.refresh()).await;
+        result.unwrap_or_else(|_| {
+            let message = format!("its shards weren't listed in {BRIEFLY:?}");
+            let error = Error::new(ErrorKind::Unavailable, message);
+            self.state().attempt = Some((Instant::now(), Some(error.clone())));
+            Err(error)
+        })
+    }
+
+    async fn refresh(&self) -> Result<()> {
+        let loaded = self.load().await.map_err(|error| match error.kind() {
+            ErrorKind::NotFound => self.missing(error),
+            _ => error,
+        });
+        let mut state = self.state();
+        state.attempt = Some((Instant::now(), loaded.as_ref().err().cloned()));
+        let map = loaded?;
+        let same = state.map.as_ref().is_some_and(|old| old.routes_like(&map));
+        state.map = Some(Arc::new(map));
+        state.lagging = std::mem::take(&mut state.doubted) && same;
+        state.missing_since = None;
+        if !same {
+            self.routing_version.fetch_add(1, Ordering::SeqCst);
+        }
+        Ok(())
+    }
+
+    async fn load(&self) -> Result<ShardMap> {
+        let summary = api::describe_ready(&*self.api, &self.stream).await?;
+        let shards = api::list_all_shards(&*self.api, &self.stream).await?;
+        ShardMap::new(&summary, &shards, self.rates, self.map().as_deref()).ok_or_else(|| {
+            let message = format!("Kinesis lists no open shard for the stream {}", self.stream);
+            Error::new(ErrorKind::Unavailable, message)
+        })
+    }
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,83 @@
+//! What the sink tells its user once, or seldom.
+
+use std::{
+    collections::HashSet,
+    sync::{Mutex, Once},
+    time::Duration,
+};
+
+use connector_base::Record;
+use tokio::time::Instant;
+
+use super::destination::lock;
+use crate::stream::StreamId;
+
+/// A request counts as limited by a key when it leaves this many records behind for their order.
+const HOT_KEY_BACKLOG: usize = 100;
+/// How many such requests within the period bring a warning.
+const HOT_KEY_REQUESTS: u32 = 100;
+const HOT_KEY_PERIOD: Duration = Duration::from_secs(60);
+
+pub(super) struct Warnings {
+    headers: Once,
+    null_value: Once,
+    keys_ignored: Mutex<HashSet<String>>,
+    /// When the period began, and the limited requests in it.
+    hot_key: Mutex<(Instant, u32)>,
+}
+
+impl Default for Warnings {
+    fn default() -> Self {
+        Self {
+            headers: Once::new(),
+            null_value: Once::new(),
+            keys_ignored: Mutex::default(),
+            hot_key: Mutex::new((Instant::now(), 0)),
+        }
+    }
+}
+
+impl Warnings {
+    pub(super) fn record(&self, record: &Record) {
+        if !record.headers().is_empty() {
+            let warn = || tracing::warn!("Kinesis records have no headers, so they are dropped");
+            self.headers.call_once(warn);
+        }
+        if record.value().is_none() {
+            let warn =
+                || tracing::warn!("Kinesis has no null values, so they are written as empty");
+            self.null_value.call_once(warn);
+        }
+    }
+
+    pub(super) fn keys_ignored(&self, stream: &StreamId, aggregate: bool) {
+        if lock(&self.keys_ignored).insert(stream.to_string()) {
+            let more = if aggregate {
+                ", and aggregation is off"
+            } else {
+                ""
+            };
+            tracing::warn!(
+                "the Kinesis stream {stream} ignores keys (its distribution strategy is AUTO), so \
+                 there is no order per key{more}"
+            );
+        }
+    }
+
+    pub(super) fn held_for_order(&self, stream: &StreamId, shard: &str, records: usize) {
+        if records < HOT_KEY_BACKLOG {
+            return;
+        }
+        let (since, requests) = &mut *lock(&self.hot_key);
+        if since.elapsed() > HOT_KEY_PERIOD {
+            (*since, *requests) = (Instant::now(), 0);
+        }
+        *requests = requests.saturating_add(1);
+        if *requests == HOT_KEY_REQUESTS {
+            tracing::warn!(
+                "a hot key limits writes to {shard} of the Kinesis stream {stream}: order allows a \
+                 key one entry per round trip. Use more keys, aggregate, or set ordered to false"
+            );
+        }
+    }
+}

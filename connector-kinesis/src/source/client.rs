@@ -1,0 +1,107 @@
+//! A connected source: what discovery and the cursors share.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use connector_base::{
+    Error, ErrorKind, Result,
+    source::{CursorReader, Discovery, SourceClient, SourceContext, SplitReader},
+};
+
+use super::{KinesisSource, cursor::Cursor, discovery, fan_out, polling::Quotas};
+use crate::{
+    api::{self, Api, Shard, Summary},
+    stream::StreamId,
+};
+
+pub(super) struct Client(Arc<Shared>);
+
+pub(super) struct Shared {
+    pub(super) settings: Arc<KinesisSource>,
+    pub(super) context: SourceContext,
+    pub(super) api: Arc<dyn Api>,
+    pub(super) stream: StreamId,
+    pub(super) consumer_arn: Option<String>,
+    pub(super) quotas: Arc<Quotas>,
+    retention: Mutex<Duration>,
+    /// Children that their parents named at their end, kept until ListShards has them too.
+    named: Mutex<HashMap<String, Shard>>,
+}
+
+impl Client {
+    pub(super) async fn connect(
+        settings: Arc<KinesisSource>,
+        context: SourceContext,
+    ) -> Result<Self> {
+        let stream = StreamId::parse(&settings.stream)?;
+        let api = settings.connection.open(&stream).await?;
+        let summary = api::describe_ready(&*api, &stream).await?;
+        let consumer_arn = match &settings.consumer {
+            Some(consumer) => Some(fan_out::consumer_arn(&*api, &summary.arn, consumer).await?),
+            None => None,
+        };
+        Ok(Self(Arc::new(Shared {
+            quotas: Arc::new(Quotas::new(context.buffer(), settings.poll_interval)),
+            settings,
+            context,
+            api,
+            stream,
+            consumer_arn,
+            retention: Mutex::new(summary.retention),
+            named: Mutex::default(),
+        })))
+    }
+}
+
+#[async_trait]
+impl SourceClient<KinesisSource> for Client {
+    async fn discover(&self, discovery: &mut Discovery<KinesisSource>) -> Result<()> {
+        discovery::discover(&self.0, discovery).await
+    }
+
+    async fn reader(&self) -> Result<Box<dyn SplitReader<KinesisSource>>> {
+        let shared = self.0.clone();
+        let reader = CursorReader::new(move |split| Cursor::new(shared.clone(), &split));
+        // Each call has its own timeout, and waiting for a turn among many shards is no fault.
+        Ok(Box::new(reader.timeout(Duration::MAX)))
+    }
+}
+
+impl Shared {
+    /// Describes the stream again, and takes note of its retention.
+    pub(super) async fn describe(&self) -> Result<Summary> {
+        let summary = api::describe_ready(&*self.api, &self.stream).await?;
+        *lock(&self.retention) = summary.retention;
+        Ok(summary)
+    }
+
+    pub(super) fn retention(&self) -> Duration {
+        *lock(&self.retention)
+    }
+
+    pub(super) fn named(&self) -> MutexGuard<'_, HashMap<String, Shard>> {
+        lock(&self.named)
+    }
+
+    /// Fails with a loss of records, unless the user allows skipping them.
+    pub(super) fn lose(&self, shard: &str, what: &str) -> Result<()> {
+        let message = format!("Kinesis stream {}: {what}", self.stream);
+        if self.settings.skip_lost_records {
+            let loss = Error::new(ErrorKind::DataLoss, message);
+            self.context.skipped(shard, &loss);
+            return Ok(());
+        }
+        let message = format!("{message}; set skip_lost_records to go on with what is left");
+        Err(Error::new(ErrorKind::DataLoss, message))
+    }
+}
+
+pub(super) const RECREATED: &str = "it was deleted and made again, so its unread records are gone";
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

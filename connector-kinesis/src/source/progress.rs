@@ -1,0 +1,155 @@
+//! How far a shard has been read: turns the service's records into ours, with no gap or repeat.
+
+use std::{cmp::Ordering, collections::VecDeque, time::Duration};
+
+use connector_base::{Record, Result, Timestamp};
+
+use super::{
+    KinesisPosition,
+    position::{Place, numeric_order},
+};
+use crate::{
+    aggregate::Aggregate,
+    api::{Seek, Stored},
+};
+
+/// How long a reader that starts among records about to expire has to get ahead of them.
+const HEAD_START: Duration = Duration::from_secs(300);
+
+pub(super) struct Progress {
+    pub(super) position: KinesisPosition,
+    pub(super) bound: Option<Place>,
+    pub(super) deaggregate: bool,
+}
+
+/// Why [`Progress::take`] returned.
+#[derive(Debug, PartialEq)]
+pub(super) enum Taken {
+    All,
+    /// The taker had enough, and records are left.
+    Enough,
+    /// All up to the bound.
+    Bound,
+}
+
+impl Progress {
+    /// Where to ask for records. It may be early, since `take` drops what has been read.
+    pub(super) fn seek(&self, now: Timestamp) -> Seek {
+        match &self.position.place {
+            Place::Oldest => Seek::Oldest,
+            // Emulators refuse a future time, and a time in floating point may round up.
+            Place::Time(time) => Seek::Time(now.min(*time) - Duration::from_millis(2)),
+            Place::After {
+                sequence,
+                sub_record: None,
+            } => Seek::After(sequence.clone()),
+            Place::After { sequence, .. } => Seek::At(sequence.clone()),
+        }
+    }
+
+    /// Whether unread records may have arrived before `horizon`, the edge of retention.
+    pub(super) fn may_have_lost(&self, horizon: Timestamp) -> bool {
+        let wanted_from = match self.position.place {
+            Place::Time(time) => Some(time),
+            _ => None,
+        };
+        self.position.complete_to.max(wanted_from) < Some(horizon)
+    }
+
+    /// Notes that the last record read is still held, and so are all after it.
+    pub(super) fn found_intact(&mut self, horizon: Timestamp) {
+        self.position.complete_to = Some(horizon + HEAD_START);
+    }
+
+    /// Whether the position alone shows that the bound has been reached.
+    pub(super) fn is_at_bound(&self) -> bool {
+        match (&self.bound, &self.position.place) {
+            (Some(Place::Oldest), _) => true,
+            (Some(Place::Time(bound)), Place::Time(time)) => time >= bound,
+            (Some(Place::After { sequence: last, .. }), Place::After { sequence, .. }) => {
+                let whole = self.position.sub_sequence_number().is_none();
+                numeric_order(sequence, last).then(whole.cmp(&true)).is_ge()
+            }
+            _ => false,
+        }
+    }
+
+    /// Gives the unread records at the front of `records` to `push`, while it returns true.
+    pub(super) fn take(
+        &mut self,
+        records: &mut VecDeque<Stored>,
+        horizon: Timestamp,
+        mut push: impl FnMut(Record, KinesisPosition) -> bool,
+    ) -> Result<Taken> {
+        let floor = self.position.complete_to.min(Some(horizon + HEAD_START));
+        let mut wanted = true;
+        while let Some(stored) = records.front() {
+            let to_bound = self.compare_to_bound(stored);
+            if to_bound.is_gt() {
+                return Ok(Taken::Bound);
+            }
+            if let Some(first) = self.first_unread(stored) {
+                let aggregate = match self.deaggregate {
+                    true => Aggregate::parse(&stored.data),
+                    false => Ok(None),
+                };
+                let context = || format!("sequence number {}", stored.sequence);
+                let aggregate = aggregate.map_err(|error| error.context(context()))?;
+                let next_arrival = records.get(1).and_then(|next| next.arrival);
+                let mut emit = |key, data, sub_record, last| {
+                    if !wanted {
+                        return false;
+                    }
+                    let unread_from = next_arrival.filter(|_| last).or(stored.arrival);
+                    let place = Place::after(stored.sequence.clone(), sub_record);
+                    self.position = place.as_of(unread_from.max(floor));
+                    let record = Record::from_parts(key, Some(data), stored.arrival);
+                    wanted = push(record, self.position.clone());
+                    true
+                };
+                let whole = match aggregate {
+                    None => emit(stored.key.clone(), stored.data.clone(), None, true),
+                    Some(aggregate) => (first..).zip(aggregate.records(first)).all(|each| {
+                        let (number, (key, data)) = each;
+                        let last = number + 1 == aggregate.len();
+                        emit(Some(key), data, Some(number as u32), last)
+                    }),
+                };
+                if !whole {
+                    return Ok(Taken::Enough);
+                }
+            }
+            records.pop_front();
+            if to_bound.is_eq() {
+                return Ok(Taken::Bound);
+            }
+        }
+        Ok(Taken::All)
+    }
+
+    /// `Equal` for the last record within the bound, and `Greater` for one past it.
+    fn compare_to_bound(&self, stored: &Stored) -> Ordering {
+        match &self.bound {
+            Some(Place::After { sequence, .. }) => numeric_order(&stored.sequence, sequence),
+            Some(Place::Time(time)) if stored.arrival >= Some(*time) => Ordering::Greater,
+            Some(Place::Oldest) => Ordering::Greater,
+            Some(Place::Time(_)) | None => Ordering::Less,
+        }
+    }
+
+    /// The number of the first unread sub-record, unless all of `stored` comes before the position.
+    fn first_unread(&self, stored: &Stored) -> Option<usize> {
+        match &self.position.place {
+            Place::Oldest => Some(0),
+            Place::Time(time) => stored.arrival.is_none_or(|at| at >= *time).then_some(0),
+            Place::After {
+                sequence,
+                sub_record,
+            } => match numeric_order(&stored.sequence, sequence) {
+                Ordering::Less => None,
+                Ordering::Equal => sub_record.map(|last| (last as usize).saturating_add(1)),
+                Ordering::Greater => Some(0),
+            },
+        }
+    }
+}
