@@ -12,6 +12,7 @@
 //! block need no runtime, and are safe inside one. The crate runs on Unix; [`Usage`] needs Linux.
 
 pub mod faults;
+pub mod kinesis_stand_in;
 pub mod suite;
 
 mod background;
@@ -25,6 +26,7 @@ mod usage;
 mod wait;
 
 pub use certificates::Certificates;
+pub use kinesis_stand_in::KinesisStandIn;
 pub use memory::{MemoryFixture, MemorySink, MemorySource, MemoryStream};
 pub use names::unique_name;
 pub use program::Program;
