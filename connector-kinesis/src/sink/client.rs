@@ -139,7 +139,10 @@ impl Client {
         let sent = entries.len();
         self.sent_entries.increment(sent as u64);
         let results = match self.api.put_records(&to.stream, entries).await {
-            Ok(results) if results.len() == sent => results,
+            Ok(results) if results.len() == sent => {
+                to.found();
+                results
+            }
             Ok(results) => {
                 let message = format!("Kinesis answered {} of {sent} entries", results.len());
                 return Err(Error::new(ErrorKind::Unavailable, message));

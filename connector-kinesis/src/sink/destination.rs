@@ -42,7 +42,10 @@ struct State {
     doubted: bool,
     /// The last refresh was for a doubt, and brought nothing new.
     lagging: bool,
+    /// Since when calls have been told that the stream doesn't exist.
     missing_since: Option<Instant>,
+    /// The stream has gone missing since the map was loaded.
+    void: bool,
 }
 
 impl Destination {
@@ -79,13 +82,19 @@ impl Destination {
     /// Notes that the stream wasn't found, and makes the error retryable for a while.
     pub(super) fn missing(&self, error: Error) -> Error {
         let mut state = self.state();
+        state.void = true;
         let since = *state.missing_since.get_or_insert_with(Instant::now);
         error.with_retryable(state.map.is_some() && since.elapsed() < ABSENCE_LIMIT)
     }
 
+    /// Notes that a write has reached the stream.
+    pub(super) fn found(&self) {
+        self.state().missing_since = None;
+    }
+
     /// Makes the map fit for a send. An old map does while the service can't give a new one.
     pub(super) async fn prepare(&self) -> Result<()> {
-        let usable = |state: &State| state.map.is_some() && state.missing_since.is_none();
+        let usable = |state: &State| state.map.is_some() && !state.void;
         if usable(&self.state()) {
             // One lane refreshes, and the others go on.
             if self.is_due()
@@ -153,7 +162,7 @@ impl Destination {
         let same = state.map.as_ref().is_some_and(|old| old.routes_like(&map));
         state.map = Some(Arc::new(map));
         state.lagging = std::mem::take(&mut state.doubted) && same;
-        state.missing_since = None;
+        state.void = false;
         if !same {
             self.routing_version.fetch_add(1, Ordering::SeqCst);
         }

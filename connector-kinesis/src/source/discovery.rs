@@ -144,7 +144,7 @@ impl<'a> Round<'a> {
                 (None, None) => Some(self.later_start(shard, &starts)),
             };
             let left_out = start.is_none();
-            let start = start.unwrap_or_else(|| Place::Oldest.as_of(self.now));
+            let start = start.unwrap_or_else(|| Place::Oldest.known_to(self.now));
             starts.insert(&*shard.id, start.place.clone());
             let split = Split::new(&shard.id, details.clone(), start)
                 .with_parents(&shard.parents)
@@ -159,7 +159,7 @@ impl<'a> Round<'a> {
                 Some(Stop::At(time)) => Some(time),
                 stop => stop.map(|_| self.now),
             };
-            let bound = bound.map(|time| Place::Time(time).as_of(None));
+            let bound = bound.map(|time| Place::Time(time).known_to(None));
             split.clone().with_bound(bound)
         }));
         Ok(splits)
@@ -199,7 +199,7 @@ impl<'a> Round<'a> {
                 _ => Place::Oldest,
             },
         };
-        Some(place.as_of(self.now))
+        Some(place.known_to(self.now))
     }
 
     /// Where a shard starts that has appeared since the job's first listing.
@@ -220,7 +220,7 @@ impl<'a> Round<'a> {
             !shard.parents.is_empty() && shard.parents.iter().all(waits)
         });
         let place = place.unwrap_or(Place::Oldest);
-        place.as_of(ends.max().unwrap_or(self.now))
+        place.known_to(ends.max().unwrap_or(self.now))
     }
 
     fn bound(&self, shard: &Shard) -> Option<KinesisPosition> {
@@ -231,7 +231,7 @@ impl<'a> Round<'a> {
             _ if shard.open => self.tips.get(&shard.id)?.clone(),
             _ => Place::Time(Timestamp::from_millis(i64::MAX)),
         };
-        Some(place.as_of(None))
+        Some(place.known_to(None))
     }
 
     /// The shards that have been read to their end and can never be listed again.

@@ -44,7 +44,7 @@ impl Place {
     }
 
     /// The position here, for a reader that has all that arrived before `complete_to`.
-    pub(super) fn as_of(self, complete_to: impl Into<Option<Timestamp>>) -> KinesisPosition {
+    pub(super) fn known_to(self, complete_to: impl Into<Option<Timestamp>>) -> KinesisPosition {
         KinesisPosition {
             place: self,
             complete_to: complete_to.into(),
@@ -91,10 +91,10 @@ impl FromStr for KinesisPosition {
 
     fn from_str(text: &str) -> Result<Self> {
         if text == "oldest" {
-            return Ok(Place::Oldest.as_of(None));
+            return Ok(Place::Oldest.known_to(None));
         }
         if let Ok(time) = text.parse() {
-            return Ok(Place::Time(time).as_of(None));
+            return Ok(Place::Time(time).known_to(None));
         }
         let (sequence, sub_record) = match text.split_once(':') {
             Some((sequence, number)) => (sequence, number.parse().map(Some)),
@@ -104,7 +104,7 @@ impl FromStr for KinesisPosition {
             && sequence.bytes().all(|byte| byte.is_ascii_digit())
             && (sequence == "0" || !sequence.starts_with('0'));
         match sub_record {
-            Ok(sub_record) if valid => Ok(Place::after(sequence.into(), sub_record).as_of(None)),
+            Ok(sub_record) if valid => Ok(Place::after(sequence.into(), sub_record).known_to(None)),
             _ => {
                 let message = format!(
                     "{text:?} is not a Kinesis position: give SEQUENCE_NUMBER, \
@@ -164,10 +164,10 @@ mod tests {
     fn version_1_of_the_stored_form_is_kept() {
         let time = Timestamp::from_millis;
         let positions = [
-            Place::Oldest.as_of(None),
-            Place::Time(time(5)).as_of(time(6)),
-            Place::after("495".into(), None).as_of(time(7)),
-            Place::after("495".into(), Some(2)).as_of(time(8)),
+            Place::Oldest.known_to(None),
+            Place::Time(time(5)).known_to(time(6)),
+            Place::after("495".into(), None).known_to(time(7)),
+            Place::after("495".into(), Some(2)).known_to(time(8)),
         ];
         let shard = KinesisShard {
             stream: "orders".into(),

@@ -102,7 +102,7 @@ impl Progress {
                     }
                     let unread_from = next_arrival.filter(|_| last).or(stored.arrival);
                     let place = Place::after(stored.sequence.clone(), sub_record);
-                    self.position = place.as_of(unread_from.max(floor));
+                    self.position = place.known_to(unread_from.max(floor));
                     let record = Record::from_parts(key, Some(data), stored.arrival);
                     wanted = push(record, self.position.clone());
                     true
