@@ -89,6 +89,10 @@ impl JsonField {
         let (kind, why) = (ErrorKind::InvalidData, |text: &str| text.to_owned());
         let (kind, why) = match fault {
             Fault::Missing => (kind, why("the value has no such field")),
+            Fault::NoObject if json.get(at) == Some(&b'[') => (
+                kind,
+                why("the value is a JSON array, and each record must be one object"),
+            ),
             Fault::NoObject => (kind, why("the value is not a JSON object")),
             Fault::Escape => (kind, why("it has an invalid escape")),
             Fault::Syntax if at >= json.len() => (kind, why("the JSON is cut off")),
@@ -320,7 +324,7 @@ mod tests {
         for (json, why) in [
             (r#"{"a":{"k":1}}"#, "no such field"),
             ("k,v", "not a JSON object"),
-            (r#"[{"k":1}]"#, "not a JSON object"),
+            (r#"[{"k":1}]"#, "a JSON array"),
             (r#"{"k":17"#, "cut off"),
             (r#"{"k":1,"a":"b\"#, "cut off"),
             (r#"{"k":1}{"k":2}"#, "invalid at byte 8"),

@@ -97,6 +97,11 @@ impl Lines {
             if length as u64 > self.limit.as_u64().saturating_add(2) {
                 return Err(self.too_long());
             }
+            if newline.is_none() && self.exhausted && self.has_only_returns() {
+                let message =
+                    "line 1: its lines seem to end in CR alone; convert them to LF or CRLF";
+                return Err(Error::new(ErrorKind::InvalidData, message));
+            }
             if newline.is_some() || (self.exhausted && length > 0) {
                 match self.cut(length)? {
                     Some(text) => return Ok(Next::Line(text, self.at)),
@@ -180,6 +185,11 @@ impl Lines {
         Ok(true)
     }
 
+    /// Whether a file with no LF has a CR between its texts. It would pass as one record.
+    fn has_only_returns(&self) -> bool {
+        self.at.number == 0 && self.buffer.trim_ascii().contains(&b'\r')
+    }
+
     fn end(&self) -> Result<Next> {
         let ended = true;
         match self.resume {
@@ -199,7 +209,7 @@ impl Lines {
 }
 
 #[inline]
-pub(crate) fn is_blank(text: &[u8]) -> bool {
+fn is_blank(text: &[u8]) -> bool {
     text.iter().all(u8::is_ascii_whitespace)
 }
 

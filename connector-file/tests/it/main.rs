@@ -4,6 +4,7 @@ mod formats;
 mod ordinary;
 mod resuming;
 mod sink;
+mod suite;
 
 use std::io::Write;
 

@@ -62,6 +62,16 @@ async fn bytes_that_are_not_utf8_pass_unchanged() {
 }
 
 #[tokio::test]
+async fn lines_that_end_in_cr_alone_are_refused_and_a_cr_within_a_line_is_data() {
+    let error = read_bytes(b"a\rb\r").await.unwrap_err();
+    assert!(error.to_string().contains("end in CR alone"), "{error}");
+    assert_eq!(
+        read_bytes(b"a\rb\nc\rd").await.unwrap(),
+        ["f:1:a\rb", "f:2:c\rd"]
+    );
+}
+
+#[tokio::test]
 async fn a_cut_off_gzip_file_is_an_error() {
     let whole = gzip("a line\n".repeat(50_000).as_bytes());
     for length in [5, whole.len() / 2, whole.len() - 1] {

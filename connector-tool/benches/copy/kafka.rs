@@ -26,10 +26,7 @@ pub struct Topic {
 
 impl Topic {
     pub fn new() -> Self {
-        Self::on(Kafka::shared().address())
-    }
-
-    pub fn on(address: &str) -> Self {
+        let address = Kafka::shared().address();
         let topic = Self {
             name: unique_name("bench"),
             address: address.to_owned(),

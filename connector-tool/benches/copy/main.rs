@@ -266,18 +266,17 @@ fn stall(source: &Topic, records: u64) {
     );
     assert!(child.wait().unwrap().success());
 
-    let kafka = Kafka::private().proxied().start();
-    let sink = Topic::on(kafka.address());
-    let url = format!("kafka://{}/{}", kafka.proxy().address(), sink.name);
+    let (sink, proxy) = (Topic::new(), Kafka::shared().start_proxy());
+    let url = format!("kafka://{}/{}", proxy.address(), sink.name);
     let mut command = connector(&format!(
         "{} {url} --until latest --max-drift 1s",
         source.url()
     ));
     let mut child = command.stderr(Stdio::null()).spawn().unwrap();
     wait_until(&mut child, || sink.len() > 0);
-    kafka.proxy().stall();
+    proxy.stall();
     peak("copy to Kafka, stalled for 5 s", &mut child);
-    kafka.proxy().heal();
+    proxy.heal();
     assert!(child.wait().unwrap().success());
     sink.arrivals(records).repeats();
 }

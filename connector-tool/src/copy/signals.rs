@@ -11,11 +11,11 @@ pub fn stop_requested() -> Result<impl Future<Output = ()> + Send + 'static> {
     let (stop, stopped) = oneshot::channel();
     tokio::spawn(async move {
         next_signal.recv().await;
-        tracing::info!("stopping once all that was read is written; signal again to quit now");
+        tracing::info!("stopping after a flush; signal again to quit now");
         _ = stop.send(());
         next_signal.recv().await;
         terminal::clear_status();
-        terminal::say("error: quit before all that was read was written");
+        terminal::say("error: quit before the flush had ended");
         std::process::exit(1);
     });
     Ok(async move { _ = stopped.await })

@@ -3,7 +3,7 @@
 use std::{io::Write, process::Stdio};
 
 use connector_testing::eventually_blocking;
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::{Folder, Running, events, sorted};
 
@@ -65,7 +65,7 @@ fn a_signal_flushes_and_checkpoints_so_that_even_standard_output_has_no_repeat()
         let mut command = folder.command(&format!("{arguments} --rate 200 --quiet"));
         let mut child = command.stdout(out.unwrap()).spawn().unwrap();
         eventually_blocking("more output", || folder.read("out").len() > before);
-        rustix::process::kill_process(rustix::process::Pid::from_child(&child), signal).unwrap();
+        kill_process(Pid::from_child(&child), signal).unwrap();
         assert_eq!(child.wait().unwrap().code(), Some(0));
     }
     let rest = folder.run(arguments).success();
@@ -83,6 +83,24 @@ fn a_signal_ends_a_copy_that_waits_for_standard_input() {
     eventually_blocking("the line", || folder.read("out") == "whole\n");
     running.signal(Signal::TERM);
     running.wait().ends(0, &["stopped", "copied 1 record "]);
+}
+
+#[test]
+fn a_second_signal_ends_a_copy_whose_sink_is_stuck() {
+    let folder = Folder::new();
+    folder.write("in", events(0, 0..50_000));
+    let mut command = folder.command("copy in -");
+    let log = std::fs::File::create(folder.path("log")).unwrap();
+    let mut child = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+    let output = child.stdout.as_ref().unwrap();
+    eventually_blocking("a full pipe", || {
+        rustix::io::ioctl_fionread(output).unwrap() >= 60_000
+    });
+    let interrupt = || kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    interrupt();
+    eventually_blocking("the notice", || folder.read("log").contains("signal again"));
+    interrupt();
+    assert_eq!(child.wait().unwrap().code(), Some(1));
 }
 
 #[test]
