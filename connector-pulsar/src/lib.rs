@@ -1,1 +1,38 @@
-//! An aligned Pulsar source and a backpressuring Pulsar sink.
+//! An aligned Apache Pulsar source and a backpressuring sink.
+//!
+//! ```no_run
+//! use connector_pulsar::{PulsarSink, PulsarSource};
+//! use connector_pulsar::base::{Producer, SourceReader, Watermarks};
+//!
+//! # async fn copy() -> connector_pulsar::base::Result<()> {
+//! let source = PulsarSource::new("pulsar://localhost:6650", ["orders"]);
+//! let reader = SourceReader::builder().source("orders", source, Watermarks::monotonic());
+//! let mut reader = reader.open().await?;
+//! let sink = PulsarSink::new("pulsar://localhost:6650", "copies");
+//! let producer = Producer::builder(sink).open().await?;
+//! while let Some(batch) = reader.next().await? {
+//!     for record in batch.into_records() {
+//!         producer.send(record).await?;
+//!     }
+//! }
+//! producer.close().await
+//! # }
+//! ```
+
+mod compression;
+mod config;
+mod id;
+mod oauth2;
+mod settings;
+mod sink;
+mod source;
+mod topic;
+mod wire;
+
+pub use compression::Compression;
+pub use config::{PulsarSinkConfig, PulsarSourceConfig};
+pub use connector_base as base;
+pub use id::MessageId;
+pub use oauth2::OAuth2;
+pub use sink::{Hashing, PulsarSink};
+pub use source::{PulsarPosition, PulsarSource};

@@ -1,0 +1,217 @@
+//! The settings that the source and the sink share, and options given as text.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    str::FromStr,
+    time::Duration,
+};
+
+use connector_base::{Error, ErrorKind, Result, Secret};
+
+use crate::OAuth2;
+
+pub(crate) const DISCOVERY_INTERVAL: Duration = Duration::from_secs(30);
+
+const KEYS: &str = "token, token_file, oauth2_issuer_url, oauth2_client_id, oauth2_client_secret, \
+    oauth2_credentials_file, oauth2_audience, oauth2_scope, ca_file, certificate_file, key_file, \
+    listener_name, request_timeout, discovery_interval";
+
+/// How to reach a cluster.
+#[derive(Debug, Clone)]
+pub(crate) struct ClientSettings {
+    pub url: ServiceUrl,
+    pub credentials: Option<Credentials>,
+    pub ca_file: Option<PathBuf>,
+    pub certificate_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    pub listener_name: Option<String>,
+    pub request_timeout: Duration,
+    pub discovery_interval: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Credentials {
+    Token(Secret),
+    TokenFile(PathBuf),
+    OAuth2(OAuth2),
+}
+
+/// A URL as the user gave it. Connecting refuses one with a password, and `Debug` hides it.
+#[derive(Clone, serde::Deserialize)]
+#[serde(transparent)]
+pub(crate) struct ServiceUrl(pub String);
+
+impl ServiceUrl {
+    pub fn may_hold_secret(&self) -> bool {
+        self.0.contains(['@', '?'])
+    }
+}
+
+impl fmt::Debug for ServiceUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.may_hold_secret() {
+            f.write_str("<secret>")
+        } else {
+            self.0.fmt(f)
+        }
+    }
+}
+
+impl ClientSettings {
+    pub fn new(url: String) -> Self {
+        Self {
+            url: ServiceUrl(url),
+            credentials: None,
+            ca_file: None,
+            certificate_file: None,
+            key_file: None,
+            listener_name: None,
+            request_timeout: Duration::from_secs(30),
+            discovery_interval: DISCOVERY_INTERVAL,
+        }
+    }
+
+    /// Applies an option that the source or sink doesn't know. `own_keys` lists those that it does.
+    pub fn set(&mut self, key: &str, value: &str, own_keys: &str) -> Result<()> {
+        match key {
+            "token" => self.credentials = Some(Credentials::Token(value.into())),
+            "token_file" => self.credentials = Some(Credentials::TokenFile(value.into())),
+            "oauth2_issuer_url" => self.oauth2(|oauth2| oauth2.issuer_url = value.into()),
+            "oauth2_client_id" => self.oauth2(|oauth2| oauth2.client_id = value.into()),
+            "oauth2_client_secret" => self.oauth2(|oauth2| oauth2.client_secret = value.into()),
+            "oauth2_credentials_file" => self.oauth2(|oauth2| oauth2.load(value.as_ref()))?,
+            "oauth2_audience" => self.oauth2(|oauth2| oauth2.audience = Some(value.into())),
+            "oauth2_scope" => self.oauth2(|oauth2| oauth2.scope = Some(value.into())),
+            "ca_file" => self.ca_file = Some(value.into()),
+            "certificate_file" => self.certificate_file = Some(value.into()),
+            "key_file" => self.key_file = Some(value.into()),
+            "listener_name" => self.listener_name = Some(value.into()),
+            "request_timeout" => self.request_timeout = duration(value)?,
+            "discovery_interval" => self.discovery_interval = duration(value)?,
+            _ => {
+                let message = format!("there is no such option: use {own_keys}, {KEYS}");
+                return Err(Error::new(ErrorKind::Config, message));
+            }
+        }
+        Ok(())
+    }
+
+    fn oauth2<T>(&mut self, change: impl FnOnce(&mut OAuth2) -> T) -> T {
+        let mut oauth2 = match self.credentials.take() {
+            Some(Credentials::OAuth2(oauth2)) => oauth2,
+            _ => OAuth2::new("", "", ""),
+        };
+        let result = change(&mut oauth2);
+        self.credentials = Some(Credentials::OAuth2(oauth2));
+        result
+    }
+}
+
+/// Keeps the first mistake among a builder's options, to report it at connect.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Mistake(Option<Error>);
+
+impl Mistake {
+    pub fn note(&mut self, key: &str, result: Result<()>) {
+        if let Err(error) = result {
+            self.0
+                .get_or_insert(error.context(format_args!("Pulsar option {key:?}")));
+        }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.0.clone().map_or(Ok(()), Err)
+    }
+}
+
+pub(crate) fn parse<T: FromStr>(value: &str, expected: &str) -> Result<T> {
+    value
+        .parse()
+        .map_err(|_| Error::new(ErrorKind::Config, format!("{value:?} is not {expected}")))
+}
+
+pub(crate) fn duration(value: &str) -> Result<Duration> {
+    let signed: jiff::SignedDuration = parse(value, "a duration like 500ms or 30s")?;
+    Duration::try_from(signed)
+        .map_err(|_| Error::new(ErrorKind::Config, format!("{value:?} is negative")))
+}
+
+pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).map_err(|cause| {
+        Error::new(ErrorKind::Config, format!("can't read {}", path.display())).with_source(cause)
+    })
+}
+
+/// The setters of a builder that has its [`ClientSettings`] in `self.client`.
+macro_rules! client_setters {
+    () => {
+        /// Authenticates with this token.
+        #[must_use]
+        pub fn token(mut self, token: impl Into<connector_base::Secret>) -> Self {
+            self.client.credentials = Some($crate::settings::Credentials::Token(token.into()));
+            self
+        }
+
+        /// Authenticates with the token in a file, which is read again whenever the broker asks.
+        #[must_use]
+        pub fn token_file(mut self, path: impl Into<std::path::PathBuf>) -> Self {
+            self.client.credentials = Some($crate::settings::Credentials::TokenFile(path.into()));
+            self
+        }
+
+        /// Authenticates with tokens from an OAuth 2.0 issuer, and renews them.
+        #[must_use]
+        pub fn oauth2(mut self, credentials: $crate::OAuth2) -> Self {
+            self.client.credentials = Some($crate::settings::Credentials::OAuth2(credentials));
+            self
+        }
+
+        /// Trusts the authorities in this PEM file for `pulsar+ssl://`, in place of the system's.
+        #[must_use]
+        pub fn ca_file(mut self, path: impl Into<std::path::PathBuf>) -> Self {
+            self.client.ca_file = Some(path.into());
+            self
+        }
+
+        /// Presents the certificate chain and key in these PEM files. With no token, they are the
+        /// credentials.
+        #[must_use]
+        pub fn client_certificate(
+            mut self,
+            certificate_file: impl Into<std::path::PathBuf>,
+            key_file: impl Into<std::path::PathBuf>,
+        ) -> Self {
+            self.client.certificate_file = Some(certificate_file.into());
+            self.client.key_file = Some(key_file.into());
+            self
+        }
+
+        /// Which of the brokers' advertised listeners to use.
+        #[must_use]
+        pub fn listener_name(mut self, name: impl Into<String>) -> Self {
+            self.client.listener_name = Some(name.into());
+            self
+        }
+
+        /// How long to wait for a connection or an answer. Default: 30 seconds.
+        #[must_use]
+        pub fn request_timeout(mut self, timeout: std::time::Duration) -> Self {
+            self.client.request_timeout = timeout;
+            self
+        }
+
+        /// How often to look for new partitions, and for a pattern's new topics. Default: 30 seconds.
+        #[must_use]
+        pub fn discovery_interval(mut self, interval: std::time::Duration) -> Self {
+            self.client.discovery_interval = interval;
+            self
+        }
+    };
+}
+pub(crate) use client_setters;
+
+/// An option's key with underscores, so that Kafka's habit of dots works too.
+pub(crate) fn normal_key(key: &str) -> String {
+    key.replace(['.', '-'], "_")
+}

@@ -1,0 +1,214 @@
+//! Turns a partition's entries into records and positions. It does no I/O.
+
+use connector_base::{Error, ErrorKind, Result, Timestamp, source::Fetch};
+
+use super::{
+    PulsarPosition,
+    chunks::Chunks,
+    messages::Messages,
+    position::{Next, Unfinished},
+};
+use crate::{
+    id::EntryId,
+    wire::{Entry, decode_entry},
+};
+
+type PulsarFetch = Fetch<PulsarPosition>;
+
+pub(super) struct Decoder {
+    /// Where the records that were pushed end.
+    position: PulsarPosition,
+    /// The last entry that was accepted. It is behind `position` while chunks are read again.
+    seen: EntryId,
+    /// The last entry that the broker is known to have had.
+    promised: EntryId,
+    /// The rest of the entry `seen`.
+    current: Option<Messages>,
+    chunks: Chunks,
+    limit: usize,
+    stop_time: Option<Timestamp>,
+    stopped: bool,
+}
+
+/// What an entry takes from the permits and from an allowance.
+pub(super) struct Weight {
+    pub messages: u32,
+    pub cost: usize,
+}
+
+impl Decoder {
+    /// `limit` is the most that a message may expand to.
+    pub fn new(position: PulsarPosition, limit: usize, stop_time: Option<Timestamp>) -> Self {
+        Self {
+            seen: position.released(),
+            position,
+            promised: EntryId::EARLIEST,
+            current: None,
+            chunks: Chunks::new(limit),
+            limit,
+            stop_time,
+            stopped: false,
+        }
+    }
+
+    pub fn position(&self) -> &PulsarPosition {
+        &self.position
+    }
+
+    pub fn seen(&self) -> EntryId {
+        self.seen
+    }
+
+    pub fn promised(&self) -> EntryId {
+        self.promised
+    }
+
+    pub fn promise(&mut self, last: EntryId) {
+        self.promised = self.promised.max(last);
+    }
+
+    /// Whether an entry at or past the stop time has come.
+    pub fn is_stopped(&self) -> bool {
+        self.stopped
+    }
+
+    /// Goes on after `entry`, whatever lay between.
+    pub fn jump(&mut self, entry: EntryId, fetch: &mut PulsarFetch) {
+        let unfinished = Unfinished {
+            first_chunk: None,
+            ..self.position.unfinished()
+        }
+        .shared();
+        // If only the start of a chunked message is gone, what was emitted after it stays emitted.
+        if (self.seen..=self.position.emitted()).contains(&entry)
+            && self.seen < self.position.emitted()
+        {
+            self.position.unfinished = unfinished;
+        } else {
+            self.position = PulsarPosition {
+                unfinished,
+                ..PulsarPosition::after(entry)
+            };
+        }
+        (self.seen, self.promised) = (entry, entry);
+        self.chunks = Chunks::new(self.limit);
+        fetch.advance(self.position.clone());
+    }
+
+    /// Takes the next entry. All of the one before must have been [pushed](Self::push).
+    pub fn accept(&mut self, entry: &Entry, fetch: &mut PulsarFetch) -> Result<Weight> {
+        self.open(entry, fetch)
+            .map_err(|error| unreadable(error, entry.id))
+    }
+
+    fn open(&mut self, entry: &Entry, fetch: &mut PulsarFetch) -> Result<Weight> {
+        let (metadata, payload) = decode_entry(&entry.bytes)?;
+        let messages = metadata.num_messages_in_batch().max(1).unsigned_abs();
+        let is_chunk = metadata.num_chunks_from_msg() > 1;
+        let expanded = if is_chunk {
+            0
+        } else {
+            metadata.uncompressed_size() as usize
+        };
+        let overhead = (messages as usize).saturating_mul(PulsarFetch::RECORD_OVERHEAD);
+        let weight = Weight {
+            messages,
+            cost: entry.footprint().max(expanded).saturating_add(overhead),
+        };
+        let published = Timestamp::from_millis(metadata.publish_time.cast_signed());
+        if entry.id <= self.seen {
+            return Ok(weight);
+        }
+        let is_new = entry.id > self.position.emitted();
+        if is_new && self.stop_time.is_some_and(|stop| published >= stop) {
+            self.stopped = true;
+            return Ok(weight);
+        }
+        self.seen = entry.id;
+        fetch.charge(entry.bytes.len() - payload.len());
+
+        self.chunks.expire(published);
+        let payload = if is_chunk {
+            self.chunks.add(entry.id, &metadata, &payload)?
+        } else {
+            Some(payload)
+        };
+        if !is_new {
+            return Ok(weight);
+        }
+        if metadata.chunk_id() > 0 && entry.id == self.position.entry {
+            let message = "it is a later chunk of a message: start at the id of the first chunk";
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        let before = self.position.unfinished();
+        let not_before = before.not_before.filter(|&start| published < start);
+        let unfinished = Unfinished {
+            first_chunk: self.chunks.oldest(),
+            not_before,
+        };
+        if unfinished != before {
+            self.position.unfinished = unfinished.shared();
+        }
+        let wanted = payload.filter(|_| not_before.is_none() && metadata.marker_type.is_none());
+        let messages = wanted.map(|payload| Messages::new(metadata, payload, self.limit));
+        self.current = messages
+            .transpose()?
+            .filter(|messages| messages.remaining() > 0);
+        if self.current.is_none() {
+            self.move_to(None, false);
+            fetch.advance(self.position.clone());
+        }
+        Ok(weight)
+    }
+
+    /// Pushes records of the accepted entry until `fetch` is full, and says whether all are pushed.
+    pub fn push(&mut self, fetch: &mut PulsarFetch) -> Result<bool> {
+        let Some(mut messages) = self.current.take() else {
+            return Ok(true);
+        };
+        let emitted = self
+            .position
+            .batch_index
+            .filter(|_| self.position.entry == self.seen);
+        fetch.reserve(messages.remaining());
+        while messages.remaining() > 0 {
+            if fetch.is_full() && !fetch.is_empty() {
+                self.current = Some(messages);
+                return Ok(false);
+            }
+            let message = messages
+                .take()
+                .map_err(|error| unreadable(error, self.seen))?;
+            let is_last = messages.remaining() == 0;
+            let is_new = emitted.is_none() || message.batch_index > emitted;
+            if !is_new && !is_last {
+                continue;
+            }
+            self.move_to(message.batch_index, !is_last);
+            match message.record.filter(|_| is_new) {
+                Some(record) => {
+                    fetch.charge(message.size.saturating_sub(record.size()));
+                    fetch.push(record, self.position.clone());
+                }
+                None => fetch.advance(self.position.clone()),
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn move_to(&mut self, batch_index: Option<u32>, more_in_entry: bool) {
+        let more_in_ledger = self.promised.ledger == self.seen.ledger && self.promised > self.seen;
+        self.position.entry = self.seen;
+        self.position.batch_index = batch_index;
+        self.position.next = if more_in_entry {
+            Some(Next::InEntry)
+        } else {
+            more_in_ledger.then_some(Next::InLedger)
+        };
+    }
+}
+
+fn unreadable(error: Error, entry: EntryId) -> Error {
+    error.context(format_args!("can't read entry {entry}"))
+}

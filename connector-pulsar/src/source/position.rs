@@ -1,0 +1,207 @@
+//! Where reading resumes in a partition.
+
+use std::{fmt, sync::Arc};
+
+use connector_base::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{MessageId, id::EntryId};
+
+/// A place in a partition, just after a message. A record gives its own through
+/// [`position_as`](connector_base::Record::position_as).
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Stored", into = "Stored")]
+pub struct PulsarPosition {
+    pub(super) entry: EntryId,
+    pub(super) batch_index: Option<u32>,
+    pub(super) next: Option<Next>,
+    pub(super) unfinished: Option<Arc<Unfinished>>,
+}
+
+/// Where the next message is known to be.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Next {
+    /// In the same entry: after the batch index, or with none at its start.
+    InEntry,
+    /// Later in the same ledger. So if the ledger is gone, messages were lost.
+    InLedger,
+}
+
+/// What few positions need, kept apart so that the rest stay small.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Unfinished {
+    /// The first chunk of the oldest message that isn't whole yet.
+    pub first_chunk: Option<EntryId>,
+    /// A start time that no message has reached yet.
+    pub not_before: Option<Timestamp>,
+}
+
+impl Unfinished {
+    pub fn shared(self) -> Option<Arc<Self>> {
+        (self != Self::default()).then(|| Arc::new(self))
+    }
+}
+
+impl PulsarPosition {
+    /// The id of the message that this position follows. That of a chunked message is its last chunk's.
+    pub fn message_id(&self) -> Option<MessageId> {
+        let id = MessageId::new(
+            self.entry.ledger.try_into().ok()?,
+            self.entry.entry.try_into().ok()?,
+        );
+        match self.batch_index {
+            Some(index) => Some(id.with_batch_index(index)),
+            None => (self.next != Some(Next::InEntry)).then_some(id),
+        }
+    }
+
+    pub(super) fn after(entry: EntryId) -> Self {
+        Self {
+            entry,
+            batch_index: None,
+            next: None,
+            unfinished: None,
+        }
+    }
+
+    pub(super) fn before(id: MessageId) -> Self {
+        Self {
+            batch_index: id.batch_index().and_then(|index| index.checked_sub(1)),
+            next: Some(Next::InEntry),
+            ..Self::after(id.entry_id())
+        }
+    }
+
+    pub(super) fn unfinished(&self) -> Unfinished {
+        self.unfinished.as_deref().copied().unwrap_or_default()
+    }
+
+    /// The last entry that has no record after this position.
+    pub(super) fn emitted(&self) -> EntryId {
+        match self.next {
+            Some(Next::InEntry) => self.entry.previous(),
+            _ => self.entry,
+        }
+    }
+
+    /// The last entry that is never needed again. Reading resumes after it, and it may be acknowledged.
+    pub(super) fn released(&self) -> EntryId {
+        self.unfinished()
+            .first_chunk
+            .map_or(self.emitted(), EntryId::previous)
+    }
+
+    /// Whether the entry after [`released`](Self::released) is known to be in the same ledger.
+    pub(super) fn needs_its_ledger(&self) -> bool {
+        self.next.is_some() || self.unfinished().first_chunk.is_some()
+    }
+}
+
+impl fmt::Display for PulsarPosition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.message_id() {
+            Some(id) => id.fmt(f),
+            None => self.emitted().fmt(f),
+        }
+    }
+}
+
+/// Version 1 of the stored form.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    ledger: i64,
+    entry: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    batch_index: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next: Option<Next>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    first_chunk: Option<EntryId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    not_before: Option<Timestamp>,
+}
+
+impl From<Stored> for PulsarPosition {
+    fn from(stored: Stored) -> Self {
+        let Stored {
+            ledger,
+            entry,
+            batch_index,
+            next,
+            first_chunk,
+            not_before,
+        } = stored;
+        Self {
+            entry: EntryId::new(ledger, entry),
+            batch_index,
+            next,
+            unfinished: Unfinished {
+                first_chunk,
+                not_before,
+            }
+            .shared(),
+        }
+    }
+}
+
+impl From<PulsarPosition> for Stored {
+    fn from(position: PulsarPosition) -> Self {
+        let Unfinished {
+            first_chunk,
+            not_before,
+        } = position.unfinished();
+        Self {
+            ledger: position.entry.ledger,
+            entry: position.entry.entry,
+            batch_index: position.batch_index,
+            next: position.next,
+            first_chunk,
+            not_before,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_positions_keep_their_meaning() {
+        let cases = [
+            (r#"{"ledger":-1,"entry":-1}"#, "-1:-1", (-1, -1)),
+            (
+                r#"{"ledger":7,"entry":3,"next":"in_ledger"}"#,
+                "7:3",
+                (7, 3),
+            ),
+            (r#"{"ledger":7,"entry":3,"batch_index":9}"#, "7:3:9", (7, 3)),
+            (
+                r#"{"ledger":7,"entry":3,"batch_index":4,"next":"in_entry"}"#,
+                "7:3:4",
+                (7, 2),
+            ),
+            (
+                r#"{"ledger":7,"entry":0,"next":"in_entry"}"#,
+                "7:-1",
+                (7, -1),
+            ),
+            (
+                r#"{"ledger":7,"entry":3,"first_chunk":{"ledger":5,"entry":8}}"#,
+                "7:3",
+                (5, 7),
+            ),
+            (
+                r#"{"ledger":7,"entry":3,"not_before":1735689600000}"#,
+                "7:3",
+                (7, 3),
+            ),
+        ];
+        for (stored, shown, (ledger, entry)) in cases {
+            let position: PulsarPosition = serde_json::from_str(stored).unwrap();
+            assert_eq!(position.to_string(), shown);
+            assert_eq!(position.released(), EntryId::new(ledger, entry));
+            assert_eq!(serde_json::to_string(&position).unwrap(), stored);
+        }
+    }
+}

@@ -1,0 +1,446 @@
+//! One connection to a broker, shared by its consumers and producers.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    convert::Infallible,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use bytes::{Bytes, BytesMut};
+use connector_base::{Error, ErrorKind, Result};
+use pulsar::proto::{BaseCommand, FeatureFlags, base_command::Type};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter},
+    sync::{Notify, mpsc, oneshot},
+    time::timeout,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    command,
+    frame::{self, Frame},
+    inbox::{Entry, Inbox},
+    lock,
+    refusal::{refusal, unexpected_reply},
+    transport::{Address, Stream, Transport},
+};
+
+const CLIENT_VERSION: &str = concat!("connector-pulsar-", env!("CARGO_PKG_VERSION"));
+/// The first version with receipts for acknowledgements.
+const PROTOCOL_VERSION: i32 = 17;
+const DEFAULT_MAX_MESSAGE: usize = 5 << 20;
+const HANDSHAKE_LIMIT: usize = 1 << 16;
+/// Frames may be this much over the broker's limit: a list of topics is, and so is a message that
+/// was stored under a higher one.
+const FRAME_MARGIN: usize = 64 << 20;
+const BUFFER: usize = 128 << 10;
+
+/// What waits for the broker's frames under an id.
+pub(super) enum Listener {
+    Reply(oneshot::Sender<Result<Box<BaseCommand>>>),
+    Consumer(Arc<Inbox>),
+    /// The receipts of a producer's entries, by sequence id.
+    Receipts(BTreeMap<u64, oneshot::Sender<Result<()>>>),
+}
+
+impl Listener {
+    fn fail(self, error: &Error) {
+        match self {
+            Self::Reply(reply) => drop(reply.send(Err(error.clone()))),
+            Self::Consumer(inbox) => inbox.fail(error.clone()),
+            Self::Receipts(receipts) => {
+                for receipt in receipts.into_values() {
+                    let _ = receipt.send(Err(error.clone()));
+                }
+            }
+        }
+    }
+}
+
+struct Shared {
+    /// After a failure, its error.
+    listeners: Mutex<Result<HashMap<u64, Listener>>>,
+    /// A command and the entry after it. Each sender awaits an answer before it queues more, and a
+    /// silent broker ends the connection, which bounds this.
+    outbound: mpsc::UnboundedSender<(Bytes, Bytes)>,
+    challenged: Notify,
+}
+
+/// Dropping it closes the socket, and with it every consumer and producer at the broker.
+pub(super) struct Connection {
+    shared: Arc<Shared>,
+    next_id: AtomicU64,
+    address: Address,
+    timeout: Duration,
+    pub max_message_size: usize,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Connection {
+    /// Connects to `address`. If that is a proxy, `target` is the broker behind it.
+    pub async fn open(
+        transport: Arc<Transport>,
+        address: Address,
+        target: Option<Address>,
+    ) -> Result<Self> {
+        let context = format!("Pulsar at {address}");
+        let limit = transport.timeout;
+        let opened = timeout(limit, handshake(&transport, &address, target)).await;
+        let opened = opened.unwrap_or_else(|_| Err(no_answer(limit)));
+        let (stream, buffer, max_message_size) = opened.map_err(|error| error.context(&context))?;
+        let (outbound, queue) = mpsc::unbounded_channel();
+        let shared = Arc::new(Shared {
+            listeners: Mutex::new(Ok(HashMap::new())),
+            outbound,
+            challenged: Notify::new(),
+        });
+        let running = shared.clone();
+        let task = tokio::spawn(async move {
+            let (reader, writer) = tokio::io::split(stream);
+            let Err(error) = tokio::select! {
+                ended = running.read(reader, buffer, max_message_size + FRAME_MARGIN, limit) => ended,
+                ended = write(writer, queue) => ended,
+                ended = running.answer_challenges(&transport) => ended,
+            };
+            let error = error.context(context);
+            let listeners = std::mem::replace(&mut *lock(&running.listeners), Err(error.clone()));
+            for listener in listeners.unwrap_or_default().into_values() {
+                listener.fail(&error);
+            }
+        });
+        Ok(Self {
+            shared,
+            next_id: AtomicU64::new(0),
+            address,
+            timeout: limit,
+            max_message_size,
+            _task: AbortOnDropHandle::new(task),
+        })
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    pub fn is_open(&self) -> bool {
+        lock(&self.shared.listeners).is_ok()
+    }
+
+    /// Requests, consumers and producers draw from one series of ids, so one map routes to them all.
+    pub fn new_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub fn listen(&self, listener: Listener) -> Result<u64> {
+        let id = self.new_id();
+        lock(&self.shared.listeners)
+            .as_mut()
+            .map_err(|error| error.clone())?
+            .insert(id, listener);
+        Ok(id)
+    }
+
+    pub fn forget(&self, id: u64) {
+        self.shared.remove(id);
+    }
+
+    /// Sends a command that has no answer. A failure shows at the listeners.
+    pub fn send(&self, command: &BaseCommand) {
+        self.shared.send(command);
+    }
+
+    /// Sends a producer's entry, and gives the receipt to wait for.
+    pub fn send_entry(
+        &self,
+        producer: u64,
+        sequence: u64,
+        command: &BaseCommand,
+        entry: Bytes,
+    ) -> oneshot::Receiver<Result<()>> {
+        let (sender, receipt) = oneshot::channel();
+        match lock(&self.shared.listeners)
+            .as_mut()
+            .map(|all| all.get_mut(&producer))
+        {
+            Ok(Some(Listener::Receipts(receipts))) => {
+                receipts.insert(sequence, sender);
+                let _ = self
+                    .shared
+                    .outbound
+                    .send((frame::encode(command, entry.len()), entry));
+            }
+            Ok(_) => drop(sender.send(Err(moved()))),
+            Err(error) => drop(sender.send(Err(error.clone()))),
+        }
+        receipt
+    }
+
+    /// Whether the broker still serves this consumer or producer, as far as is known.
+    pub fn serves(&self, id: u64) -> bool {
+        lock(&self.shared.listeners)
+            .as_ref()
+            .is_ok_and(|all| all.contains_key(&id))
+    }
+
+    /// Sends the command that `build` makes for a request id, and waits for the answer.
+    pub async fn request<M: prost::Message>(
+        &self,
+        build: impl FnOnce(u64) -> M,
+    ) -> Result<Box<BaseCommand>> {
+        struct Waiting<'a>(&'a Connection, u64);
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                self.0.forget(self.1);
+            }
+        }
+        let (sender, reply) = oneshot::channel();
+        let waiting = Waiting(self, self.listen(Listener::Reply(sender))?);
+        self.shared.send(&build(waiting.1));
+        self.answer(reply).await
+    }
+
+    pub async fn answer<T>(&self, answer: oneshot::Receiver<Result<T>>) -> Result<T> {
+        match timeout(self.timeout, answer).await {
+            Ok(Ok(answer)) => answer,
+            Ok(Err(_)) => Err(unexpected_reply()),
+            Err(_) => {
+                Err(no_answer(self.timeout).context(format_args!("Pulsar at {}", self.address)))
+            }
+        }
+    }
+}
+
+impl Shared {
+    fn send(&self, command: &impl prost::Message) {
+        let _ = self
+            .outbound
+            .send((frame::encode(command, 0), Bytes::new()));
+    }
+
+    fn remove(&self, id: u64) -> Option<Listener> {
+        lock(&self.listeners).as_mut().ok()?.remove(&id)
+    }
+
+    fn with_listener(&self, id: u64, visit: impl FnOnce(&mut Listener)) {
+        if let Ok(Some(listener)) = lock(&self.listeners).as_mut().map(|all| all.get_mut(&id)) {
+            visit(listener);
+        }
+    }
+
+    fn with_inbox(&self, id: u64, visit: impl FnOnce(&Inbox)) {
+        self.with_listener(id, |listener| {
+            if let Listener::Consumer(inbox) = listener {
+                visit(inbox);
+            }
+        });
+    }
+
+    fn receipt(&self, producer: u64, sequence: u64, result: Result<()>) {
+        self.with_listener(producer, |listener| {
+            let Listener::Receipts(receipts) = listener else {
+                return;
+            };
+            // A receipt names a batch's first sequence id, and an error may name its last.
+            let first = match result {
+                Ok(()) => Some(sequence),
+                Err(_) => receipts
+                    .range(..=sequence)
+                    .next_back()
+                    .map(|(first, _)| *first),
+            };
+            if let Some(receipt) = first.and_then(|first| receipts.remove(&first)) {
+                let _ = receipt.send(result);
+            }
+        });
+    }
+
+    fn fail(&self, id: u64, error: &Error) {
+        if let Some(listener) = self.remove(id) {
+            listener.fail(error);
+        }
+    }
+
+    /// Reads until a failure. A broker that is silent for half of `patience` is pinged.
+    async fn read(
+        &self,
+        mut stream: impl AsyncRead + Unpin,
+        mut buffer: BytesMut,
+        limit: usize,
+        patience: Duration,
+    ) -> Result<Infallible> {
+        let mut pinged = false;
+        loop {
+            while let Some(frame) = frame::decode(&mut buffer, limit)? {
+                self.dispatch(frame)?;
+            }
+            buffer.reserve(BUFFER);
+            match timeout(patience / 2, fill(&mut stream, &mut buffer)).await {
+                Ok(filled) => pinged = filled.map(|()| false)?,
+                Err(_) if pinged => return Err(no_answer(patience)),
+                Err(_) => {
+                    self.send(&command!(Ping, ping: CommandPing {}));
+                    pinged = true;
+                }
+            }
+        }
+    }
+
+    fn dispatch(&self, Frame { command, entry }: Frame) -> Result<()> {
+        if let Some(message) = &command.message {
+            let id = (&message.message_id).into();
+            self.with_inbox(message.consumer_id, |inbox| {
+                inbox.push(Entry { id, bytes: entry })
+            });
+        } else if let Some(receipt) = &command.send_receipt {
+            self.receipt(receipt.producer_id, receipt.sequence_id, Ok(()));
+        } else if let Some(failed) = &command.send_error {
+            self.receipt(
+                failed.producer_id,
+                failed.sequence_id,
+                Err(refusal(failed.error, &failed.message)),
+            );
+        } else if let Some(failed) = &command.error {
+            let error = refusal(failed.error, &failed.message);
+            // This id means the connection itself, as when renewed credentials are refused.
+            if failed.request_id == u64::MAX {
+                return Err(error);
+            }
+            self.fail(failed.request_id, &error);
+        } else if let Some(closed) = &command.close_consumer {
+            self.fail(closed.consumer_id, &moved());
+        } else if let Some(closed) = &command.close_producer {
+            self.fail(closed.producer_id, &moved());
+        } else if let Some(ended) = &command.reached_end_of_topic {
+            self.with_inbox(ended.consumer_id, Inbox::terminate);
+        } else if command.auth_challenge.is_some() {
+            self.challenged.notify_one();
+        } else if command.r#type == i32::from(Type::Ping) {
+            self.send(&command!(Pong, pong: CommandPong {}));
+        } else if let Some(Listener::Reply(reply)) =
+            answered(&command).and_then(|id| self.remove(id))
+        {
+            let _ = reply.send(Ok(Box::new(command)));
+        }
+        Ok(())
+    }
+
+    async fn answer_challenges(&self, transport: &Transport) -> Result<Infallible> {
+        loop {
+            self.challenged.notified().await;
+            let response = Some(transport.credentials(true).await?);
+            self.send(&command!(AuthResponse, auth_response: CommandAuthResponse {
+                client_version: Some(CLIENT_VERSION.into()),
+                response,
+                protocol_version: Some(PROTOCOL_VERSION),
+            }));
+        }
+    }
+}
+
+/// The id of the request that `command` answers.
+fn answered(command: &BaseCommand) -> Option<u64> {
+    macro_rules! first_of {
+        ($($reply:ident),*) => { None$(.or(command.$reply.as_ref().map(|reply| reply.request_id)))* };
+    }
+    first_of!(
+        success,
+        producer_success,
+        lookup_topic_response,
+        partition_metadata_response,
+        get_last_message_id_response,
+        get_topics_of_namespace_response,
+        consumer_stats_response
+    )
+    .or_else(|| command.ack_response.as_ref()?.request_id)
+}
+
+/// Gives the stream, what was read past the handshake, and the broker's limit for a message.
+async fn handshake(
+    transport: &Transport,
+    address: &Address,
+    target: Option<Address>,
+) -> Result<(Box<dyn Stream>, BytesMut, usize)> {
+    let credentials = transport.credentials(false).await?;
+    let mut stream = transport.open(address).await?;
+    let connect = frame::encode(
+        &command!(Connect, connect: CommandConnect {
+            client_version: CLIENT_VERSION.into(),
+            auth_method_name: credentials.auth_method_name,
+            auth_data: credentials.auth_data,
+            protocol_version: Some(PROTOCOL_VERSION),
+            proxy_to_broker_url: target.map(|target| target.to_string()),
+            feature_flags: Some(FeatureFlags { supports_auth_refresh: Some(true), ..FeatureFlags::default() }),
+        }),
+        0,
+    );
+    stream.write_all(&connect).await.map_err(lost)?;
+    let mut buffer = BytesMut::new();
+    loop {
+        let Some(Frame { command, .. }) = frame::decode(&mut buffer, HANDSHAKE_LIMIT)? else {
+            let hint = "no greeting (is this a broker's binary port, and does it need pulsar+ssl:// or a client certificate?)";
+            fill(&mut stream, &mut buffer)
+                .await
+                .map_err(|error| error.context(hint))?;
+            continue;
+        };
+        if let Some(failed) = command.error {
+            return Err(refusal(failed.error, &failed.message));
+        }
+        if let Some(connected) = command.connected {
+            let limit = connected
+                .max_message_size
+                .and_then(|size| usize::try_from(size).ok());
+            return Ok((
+                stream,
+                buffer,
+                limit
+                    .filter(|&size| size > 0)
+                    .unwrap_or(DEFAULT_MAX_MESSAGE),
+            ));
+        }
+    }
+}
+
+async fn fill(stream: &mut (impl AsyncRead + Unpin), buffer: &mut BytesMut) -> Result<()> {
+    match stream.read_buf(buffer).await.map_err(lost)? {
+        0 => Err(Error::new(
+            ErrorKind::Unavailable,
+            "the broker closed the connection",
+        )),
+        _ => Ok(()),
+    }
+}
+
+async fn write(
+    stream: impl AsyncWrite + Unpin,
+    mut queue: mpsc::UnboundedReceiver<(Bytes, Bytes)>,
+) -> Result<Infallible> {
+    let mut stream = BufWriter::with_capacity(BUFFER / 2, stream);
+    while let Some((command, entry)) = queue.recv().await {
+        stream.write_all(&command).await.map_err(lost)?;
+        stream.write_all(&entry).await.map_err(lost)?;
+        if queue.is_empty() {
+            stream.flush().await.map_err(lost)?;
+        }
+    }
+    Err(Error::new(ErrorKind::Closed, "the connection was dropped"))
+}
+
+fn lost(cause: std::io::Error) -> Error {
+    Error::new(ErrorKind::Unavailable, "the connection was lost").with_source(cause)
+}
+
+fn moved() -> Error {
+    Error::new(
+        ErrorKind::Unavailable,
+        "the broker has unloaded or moved the topic",
+    )
+}
+
+fn no_answer(limit: Duration) -> Error {
+    Error::new(ErrorKind::Unavailable, format!("no answer in {limit:?}"))
+}

@@ -1,0 +1,186 @@
+//! Messages that the broker deletes before they are read.
+
+use std::{
+    io,
+    sync::{Arc, Mutex},
+};
+
+use connector_pulsar::{
+    MessageId,
+    base::{ByteSize, ErrorKind, Record},
+};
+
+use crate::{
+    reading::{Reading, assert_error, builder, try_read},
+    topic::{Sending, Topic, records, strings},
+};
+
+/// Deletes the ledger of `id`, whatever the subscription "job" still needs.
+async fn expire(topic: &Topic, id: MessageId) {
+    topic.admin("POST", "/subscription/job/skip_all", None);
+    topic.unload();
+    topic.trim(id.ledger()).await;
+}
+
+#[tokio::test]
+async fn a_trimmed_position_is_an_error_unless_skipping_is_allowed() {
+    for how in [Sending::SINGLY, Sending::batches(10)] {
+        let topic = Topic::without_retention();
+        let mut reading = Reading::open(topic.source().subscription("job"))
+            .await
+            .finish()
+            .await;
+        let ids = topic.send_as(how, &records(0..10)).await;
+        let mut first = Reading::restore(topic.source().subscription("job"), &reading).await;
+        first.values(4).await;
+        reading = first.finish().await;
+        expire(&topic, ids[0]).await;
+
+        let source = topic.bounded().subscription("job");
+        let on_empty = Reading::restore(source.clone(), &reading)
+            .await
+            .rest()
+            .await;
+        assert_error(on_empty, ErrorKind::DataLoss, "were deleted");
+        topic.send(["kept"]).await;
+        let with_later = Reading::restore(source.clone(), &reading)
+            .await
+            .rest()
+            .await;
+        assert_error(with_later, ErrorKind::DataLoss, "skip_lost_records");
+        let mut skipping = Reading::restore(source.skip_lost_records(true), &reading).await;
+        assert_eq!(skipping.rest_values().await, ["kept"]);
+    }
+}
+
+#[tokio::test]
+async fn a_position_that_our_own_acknowledgement_released_is_no_loss() {
+    let topic = Topic::without_retention();
+    let mut reading = Reading::open(topic.source().subscription("job")).await;
+    let ids = topic.send(0..3).await;
+    reading.values(3).await;
+    let checkpoint = reading.finish().await;
+    topic.unload();
+    topic.trim(ids[0].ledger()).await;
+    let source = topic.bounded().subscription("job");
+    assert_eq!(
+        Reading::restore(source.clone(), &checkpoint)
+            .await
+            .rest_values()
+            .await,
+        [""; 0]
+    );
+    topic.send(3..6).await;
+    assert_eq!(
+        Reading::restore(source, &checkpoint)
+            .await
+            .rest_values()
+            .await,
+        strings(3..6)
+    );
+}
+
+#[tokio::test]
+async fn a_loss_that_cannot_be_proved_is_a_warning_with_a_subscription_and_an_error_without() {
+    #[derive(Clone, Default)]
+    struct Log(Arc<Mutex<Vec<u8>>>);
+    impl io::Write for Log {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0.lock().unwrap().write(bytes)
+        }
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let log = Log::default();
+    let writer = log.clone();
+    let _logging = tracing::subscriber::set_default(
+        tracing_subscriber::fmt()
+            .with_writer(move || writer.clone())
+            .finish(),
+    );
+
+    let topic = Topic::without_retention();
+    let mut reading = Reading::open(topic.source().subscription("job")).await;
+    let ids = topic.send(["read"]).await;
+    reading.values(1).await;
+    let checkpoint = reading.finish().await;
+    topic.send(["lost"]).await;
+    expire(&topic, ids[0]).await;
+    topic.send(["kept"]).await;
+    // The subscription's mark is the only proof.
+    let proved = Reading::restore(topic.bounded().subscription("job"), &checkpoint)
+        .await
+        .rest()
+        .await;
+    assert_error(proved, ErrorKind::DataLoss, "were deleted");
+    topic.admin("DELETE", "/subscription/job?force=true", None);
+
+    let mut subscribed = Reading::restore(topic.bounded().subscription("job"), &checkpoint).await;
+    assert_eq!(subscribed.rest_values().await, ["kept"]);
+    let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
+    assert!(
+        log.contains(&format!("entry {} has been deleted", ids[0])),
+        "{log}"
+    );
+    let unsubscribed = Reading::restore(topic.bounded(), &checkpoint)
+        .await
+        .rest()
+        .await;
+    assert_error(unsubscribed, ErrorKind::DataLoss, "may have been deleted");
+}
+
+#[tokio::test]
+async fn a_ledger_deleted_under_a_slow_reader_is_an_error() {
+    let topic = Topic::without_retention();
+    topic.admin("PUT", "/subscription/job", None);
+    let ids = topic
+        .send_as(Sending::SINGLY, &vec![Record::new(vec![b'x'; 1000]); 300])
+        .await;
+    topic.unload();
+    topic.send(["kept"]).await;
+    let mut reading = Reading(
+        builder(topic.bounded())
+            .buffer(ByteSize::kib(16))
+            .open()
+            .await
+            .unwrap(),
+    );
+    reading.records(1).await;
+    topic.admin("DELETE", "/subscription/job", None);
+    topic.trim(ids[0].ledger()).await;
+    assert_error(reading.rest().await, ErrorKind::DataLoss, "deleted before");
+}
+
+#[tokio::test]
+async fn a_start_beyond_the_end_is_an_error() {
+    let topic = Topic::plain();
+    let last = topic.send(["a"]).await[0];
+    for id in [
+        MessageId::new(last.ledger(), 5),
+        MessageId::new(last.ledger() + 1_000_000, 0),
+    ] {
+        let result = try_read(topic.bounded().start_message(&topic.name, id)).await;
+        assert_error(result, ErrorKind::DataLoss, "beyond");
+    }
+}
+
+#[tokio::test]
+async fn a_topic_that_was_deleted_and_made_again_is_an_error() {
+    let topic = Topic::plain();
+    topic.send(["a"]).await;
+    let mut reading = Reading::open(topic.source()).await;
+    reading.values(1).await;
+    let checkpoint = reading.finish().await;
+    topic.admin("DELETE", "?force=true", None);
+    let topic = topic.create(0);
+    topic.send(["b"]).await;
+    assert_error(
+        Reading::restore(topic.bounded(), &checkpoint)
+            .await
+            .rest()
+            .await,
+        ErrorKind::DataLoss,
+        "deleted",
+    );
+}

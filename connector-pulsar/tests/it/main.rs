@@ -1,0 +1,15 @@
+//! Tests against a real broker, with Apache's clients on the other side.
+
+mod acknowledging;
+mod chunks;
+mod formats;
+mod loss;
+mod peer;
+mod raw;
+mod reading;
+mod resuming;
+mod security;
+mod sink;
+mod source;
+mod suite;
+mod topic;
