@@ -175,6 +175,10 @@ impl ExactlyOnce {
 
 #[async_trait]
 impl Transactions for ExactlyOnce {
+    fn timeout(&self) -> Option<Duration> {
+        Some(self.timeout)
+    }
+
     async fn recover(&self) -> Result<Option<String>> {
         let fenced = self.call(|producer| producer.init_transactions(INIT_TIMEOUT));
         if let Err(failure) = fenced.await? {

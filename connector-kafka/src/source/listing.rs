@@ -10,7 +10,7 @@ use connector_base::{
     source::{Discovery, Split},
 };
 
-use super::{KafkaPartition, KafkaPosition, KafkaSource, ReadPlan, builder::Topics};
+use super::{KafkaPartition, KafkaPosition, KafkaSource, Loss, ReadPlan, builder::Topics};
 use crate::{
     native::{Client, OffsetQuery, PartitionName, TopicInfo, settled},
     settings::{check_topic_name, missing_topic, refuse},
@@ -142,9 +142,27 @@ impl Listing {
         });
         let bounds = self.bounds(&Vec::from_iter(listed.keys().cloned())).await?;
 
+        // A reader that starts past its bound never asks the broker, so it wouldn't see this loss.
+        let pairs = listed.keys().zip(&bounds);
+        let past = pairs.filter(|(name, bound)| bound.is_some_and(|it| positions[*name].next > it));
+        let past: Vec<_> = past.map(|(name, _)| name.clone()).collect();
+        let read_committed = false;
+        let ends = self
+            .offsets(&past, OffsetQuery::Latest { read_committed })
+            .await?;
+        let starts = self.offsets(&past, OffsetQuery::Earliest).await?;
+
         // Last, so that a round that fails and is repeated counts nothing twice.
         for (details, id) in lost {
             self.plan.lost_topic(&details, id)?;
+        }
+        for ((name, start), end) in past.into_iter().zip(starts).zip(ends) {
+            let (details, wanted) = (&listed[&name], positions[&name].next);
+            if wanted > end {
+                let loss = Loss::OutOfRange { wanted, start, end };
+                positions.insert(name, self.plan.lost(details, loss)?);
+                retired.insert(details.to_string());
+            }
         }
         for name in retired {
             discovery.retire(name);

@@ -1,0 +1,14 @@
+//! The Kafka source and sink against real brokers.
+
+#[macro_use]
+mod support;
+
+mod bounds;
+mod discovery;
+mod groups;
+mod loss;
+mod reading;
+mod security;
+mod settings;
+mod suite;
+mod writing;

@@ -1,0 +1,138 @@
+//! An exactly-once job that is killed at random moments, while its broker restarts.
+//!
+//! `KAFKA_SOAK_KILLS` sets the number of kills, and `KAFKA_SOAK_SEED` their moments.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    process::{Child, Command, Stdio},
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    time::Duration,
+};
+
+use connector_kafka::{
+    KafkaSink, KafkaSource,
+    base::{Pipeline, Record, Stop, checkpoint},
+};
+use connector_testing::{eventually, in_time, unique_name};
+
+use crate::support::*;
+
+const JOB: &str = "KAFKA_SOAK_JOB";
+const KILLS_PER_RESTART: u64 = 20;
+const PARTITIONS: i64 = 4;
+const KEYS: i64 = 40;
+
+/// The address, input, output, id and checkpoint folder.
+type Job = [String; 5];
+
+fn copy(job: &Job, stop: Option<Stop>) -> impl Future<Output = connector_kafka::base::Result<()>> {
+    let [address, input, output, id, folder] = job;
+    let source = stop.into_iter().fold(KafkaSource::new(address, [input]), KafkaSource::stop);
+    // Short enough for an outage to outlast it.
+    let sink = KafkaSink::new(address, output).option("transaction.timeout.ms", "4000");
+    let pipeline = Pipeline::new(source).checkpoint(folder.as_str(), Duration::from_millis(30));
+    let run = pipeline.run(sink.exactly_once(id));
+    async { run.await.map(drop) }
+}
+
+/// The job, in a copy of this test program. Dropping it is the kill.
+struct Process(Child);
+
+impl Process {
+    fn start(job: &Job) -> Self {
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.args(["--exact", "soak::every_record_arrives_once_and_in_order", "--nocapture"]);
+        command.env(JOB, serde_json::to_string(job).unwrap());
+        Self(command.stdout(Stdio::null()).spawn().unwrap())
+    }
+
+    fn assert_running(&mut self) {
+        assert_eq!(self.0.try_wait().unwrap(), None, "the job stopped by itself");
+    }
+
+    /// Waits until the job has completed a checkpoint that is newer than any there is now.
+    async fn advance(&mut self, job: &Job) {
+        let newest = async || {
+            let checkpoints = checkpoint::list(job[4].as_str()).await.ok()?;
+            checkpoints.last().map(|it| it.timestamp())
+        };
+        let since = Some(connector_kafka::base::Timestamp::now());
+        let advanced = async || {
+            self.assert_running();
+            newest().await > since
+        };
+        eventually("a checkpoint", advanced).await;
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |value| value.parse().expect("a number"))
+}
+
+#[tokio::test]
+async fn every_record_arrives_once_and_in_order() {
+    if let Ok(job) = env::var(JOB) {
+        copy(&serde_json::from_str(&job).unwrap(), None).await.unwrap();
+        unreachable!("the job follows its input");
+    }
+    let kills = setting("KAFKA_SOAK_KILLS", 8);
+    let mut random = fastrand::Rng::with_seed(setting("KAFKA_SOAK_SEED", 1));
+    let kafka = exclusive().await;
+    let input = Topic::on(kafka.address(), PARTITIONS as i32).await;
+    let output = Topic::on(kafka.address(), 3).await;
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().to_str().unwrap();
+    let job: Job = [kafka.address(), &input.name, &output.name, &unique_name("soak"), path].map(String::from);
+
+    let done = AtomicBool::new(false);
+    let feed = async {
+        let mut written = 0;
+        while !done.load(SeqCst) {
+            for partition in 0..PARTITIONS {
+                let ours = (written..written + 200).filter(|n| n % PARTITIONS == partition);
+                let record = |n: i64| Record::new(n.to_string()).with_key((n % KEYS).to_string());
+                input.append(partition as i32, &Vec::from_iter(ours.map(record))).await;
+            }
+            written += 200;
+        }
+        written
+    };
+    let torment = async {
+        for kill in 0..kills {
+            let mut process = Process::start(&job);
+            let restart = kill % KILLS_PER_RESTART == 3;
+            // Most kills come while records flow, and the rest during the start.
+            if restart || random.u8(..4) > 0 {
+                process.advance(&job).await;
+            }
+            if restart {
+                kafka.kill();
+                kafka.start();
+                process.advance(&job).await;
+            }
+            tokio::time::sleep(Duration::from_millis(random.u64(..400))).await;
+            process.assert_running();
+        }
+        done.store(true, SeqCst);
+    };
+    let (written, ()) = tokio::join!(feed, torment);
+    in_time("the last run", copy(&job, Some(Stop::Latest))).await.unwrap();
+
+    let mut by_key = BTreeMap::<i64, Vec<i64>>::new();
+    for number in numbers(&output.records().await.concat()) {
+        by_key.entry(number % KEYS).or_default().push(number);
+    }
+    for key in 0..KEYS {
+        let expected = Vec::from_iter((key..written).step_by(KEYS as usize));
+        assert!(by_key[&key] == expected, "key {key} has {} records of {}", by_key[&key].len(), expected.len());
+    }
+    let attempted = output.records_as("read_uncommitted").await.concat().len() as i64;
+    println!("{kills} kills: {written} records, each once; {} more were aborted", attempted - written);
+}

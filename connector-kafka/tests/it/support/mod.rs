@@ -1,0 +1,168 @@
+//! Independent clients, and short ways to run the connector.
+
+mod relay;
+mod topic;
+mod trap;
+
+use std::{
+    io,
+    sync::{Arc, LazyLock, Mutex},
+};
+
+use connector_kafka::{
+    KafkaPosition, KafkaSink, KafkaSource,
+    base::{
+        Error, Producer, Record, Result, SourceReader, Timestamp, Watermarks, source::ReaderBuilder,
+    },
+};
+use connector_testing::{Kafka, Private, in_time};
+pub(crate) use relay::{Action, Relay};
+use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+pub(crate) use topic::{Topic, client, transaction};
+use tracing::subscriber::DefaultGuard;
+pub(crate) use trap::{Step, Trap};
+
+/// Makes a test for each read path from each `async fn(ReadPath)`.
+macro_rules! on_both_paths {
+    ($($case:ident),+ $(,)?) => {
+        on_both_paths!(@ direct Direct $($case)+);
+        on_both_paths!(@ librdkafka Librdkafka $($case)+);
+    };
+    (@ $module:ident $path:ident $($case:ident)+) => {
+        mod $module {
+            $(
+                #[tokio::test]
+                async fn $case() {
+                    let case = super::$case(connector_kafka::ReadPath::$path);
+                    connector_testing::in_time("the test", case).await;
+                }
+            )+
+        }
+    };
+}
+
+static SECURE: LazyLock<RwLock<Private<Kafka>>> =
+    LazyLock::new(|| {
+    // One test waits for a transactional id to expire.
+    let kafka = Kafka::private().secure()
+        .setting("transactional.id.expiration.ms", "3000")
+        .setting("transaction.remove.expired.transaction.cleanup.interval.ms", "500");
+    RwLock::new(kafka.start())
+});
+
+/// A broker with TLS and SASL listeners, which stays up while the guard lives.
+pub(crate) async fn secure() -> RwLockReadGuard<'static, Private<Kafka>> {
+    SECURE.read().await
+}
+
+/// The same broker, for a test that stops it and starts it again.
+pub(crate) async fn exclusive() -> RwLockWriteGuard<'static, Private<Kafka>> {
+    SECURE.write().await
+}
+
+/// A time well in the past, to which tests add milliseconds.
+pub(crate) fn time(millis: i64) -> Timestamp {
+    Timestamp::from_millis(1_700_000_000_000 + millis)
+}
+
+/// Records whose values are these numbers, and whose timestamps are their [`time`].
+pub(crate) fn numbered(numbers: impl IntoIterator<Item = i64>) -> Vec<Record> {
+    let record = |number: i64| Record::new(number.to_string()).with_timestamp(time(number));
+    numbers.into_iter().map(record).collect()
+}
+
+pub(crate) fn numbers(records: &[Record]) -> Vec<i64> {
+    let number = |record: &Record| str::from_utf8(record.value()?).ok()?.parse().ok();
+    records
+        .iter()
+        .map(|record| number(record).expect("a number"))
+        .collect()
+}
+
+pub(crate) fn sorted(records: &[Record]) -> Vec<i64> {
+    let mut numbers = numbers(records);
+    numbers.sort_unstable();
+    numbers
+}
+
+pub(crate) fn offset(record: &Record) -> i64 {
+    record.position_as::<KafkaPosition>().unwrap().offset()
+}
+
+pub(crate) fn reader(source: KafkaSource) -> ReaderBuilder {
+    SourceReader::builder().source("in", source, Watermarks::monotonic())
+}
+
+pub(crate) async fn open(source: KafkaSource) -> SourceReader {
+    reader(source).open().await.unwrap()
+}
+
+/// Reads at least `count` records.
+pub(crate) async fn take(reader: &mut SourceReader, count: usize) -> Vec<Record> {
+    let mut records = Vec::new();
+    while records.len() < count {
+        let batch = in_time("a record", reader.next()).await.unwrap();
+        records.extend(batch.expect("the input ended early").into_records());
+    }
+    records
+}
+
+pub(crate) async fn drain(reader: &mut SourceReader) -> Result<Vec<Record>> {
+    let mut records = Vec::new();
+    while let Some(batch) = in_time("the end of the input", reader.next()).await? {
+        records.extend(batch.into_records());
+    }
+    Ok(records)
+}
+
+pub(crate) async fn read(builder: ReaderBuilder) -> Result<Vec<Record>> {
+    drain(&mut builder.open().await?).await
+}
+
+pub(crate) async fn write(
+    sink: KafkaSink,
+    records: impl IntoIterator<Item = Record>,
+) -> Result<()> {
+    let producer = Producer::builder(sink).open().await?;
+    producer.feed(&mut records.into_iter().collect()).await?;
+    in_time("the producer to close", producer.close()).await
+}
+
+#[track_caller]
+pub(crate) fn assert_error(error: &Error, kind: connector_kafka::base::ErrorKind, words: &[&str]) {
+    assert_eq!(error.kind(), kind, "{error:#}");
+    for word in words {
+        assert!(
+            format!("{error:#}").contains(word),
+            "no {word:?} in: {error:#}"
+        );
+    }
+}
+
+/// All that is logged on this thread, and by the clients that it makes.
+#[derive(Clone, Default)]
+pub(crate) struct Logs(Arc<Mutex<Vec<u8>>>);
+
+impl Logs {
+    pub(crate) fn capture() -> (Self, DefaultGuard) {
+        let logs = Self::default();
+        let writer = logs.clone();
+        let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
+        let subscriber = subscriber.with_writer(move || writer.clone()).finish();
+        (logs, tracing::subscriber::set_default(subscriber))
+    }
+
+    pub(crate) fn text(&self) -> String {
+        String::from_utf8_lossy(&self.0.lock().unwrap()).into()
+    }
+}
+
+impl io::Write for Logs {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

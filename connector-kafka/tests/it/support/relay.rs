@@ -1,0 +1,146 @@
+//! A relay in front of one broker that tells Kafka's requests apart, to delay or lose single ones.
+
+use std::{
+    io::{self, Read, Write},
+    net::{Shutdown, TcpListener, TcpStream},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    thread,
+};
+
+/// What to do with a request.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Action {
+    Pass,
+    /// Closes the client's connection, and keeps the request for [`Relay::deliver_kept`].
+    Keep,
+    /// Has the broker carry it out, and closes the client's connection in place of the reply.
+    LoseReply,
+}
+
+type Rule = Box<dyn FnMut(i16) -> Action + Send>;
+
+pub(crate) struct Relay(Arc<Shared>);
+
+struct Shared {
+    address: String,
+    broker: String,
+    rule: Mutex<Rule>,
+    kept: Mutex<Vec<Vec<u8>>>,
+    closed: AtomicBool,
+}
+
+impl Relay {
+    pub(crate) const PRODUCE: i16 = 0;
+    pub(crate) const END_TXN: i16 = 26;
+
+    /// `broker` is a cluster of one, by the address that it advertises.
+    pub(crate) fn start(broker: &str) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let shared = Arc::new(Shared {
+            address: listener.local_addr().unwrap().to_string(),
+            broker: broker.to_owned(),
+            rule: Mutex::new(Box::new(|_| Action::Pass)),
+            kept: Mutex::default(),
+            closed: AtomicBool::new(false),
+        });
+        let relay = Self(shared.clone());
+        thread::spawn(move || {
+            let clients = listener.incoming().flatten();
+            for client in clients.take_while(|_| !shared.closed.load(SeqCst)) {
+                let shared = shared.clone();
+                thread::spawn(move || shared.serve(client));
+            }
+        });
+        relay
+    }
+
+    pub(crate) fn address(&self) -> &str {
+        &self.0.address
+    }
+
+    /// Decides on each request from now on, by its API key.
+    pub(crate) fn rule(&self, rule: impl FnMut(i16) -> Action + Send + 'static) {
+        *self.0.rule.lock().unwrap() = Box::new(rule);
+    }
+
+    /// Applies `action` to the next request with this API key, and passes all others.
+    pub(crate) fn once(&self, api_key: i16, action: Action) {
+        let mut action = Some(action);
+        self.rule(move |key| action.take_if(|_| key == api_key).unwrap_or(Action::Pass));
+    }
+
+    pub(crate) fn kept(&self) -> usize {
+        self.0.kept.lock().unwrap().len()
+    }
+
+    pub(crate) fn take_kept(&self) -> Vec<Vec<u8>> {
+        std::mem::take(&mut *self.0.kept.lock().unwrap())
+    }
+
+    /// Sends the kept requests at last, and gives the broker's replies.
+    pub(crate) fn deliver_kept(&self) -> Vec<Vec<u8>> {
+        let kept = self.take_kept();
+        let deliver = |request: Vec<u8>| {
+            let mut broker = TcpStream::connect(&self.0.broker)?;
+            broker.write_all(&request)?;
+            frame(&mut broker)
+        };
+        kept.into_iter()
+            .map(|request| deliver(request).unwrap())
+            .collect()
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.0.closed.store(true, SeqCst);
+        let _ = TcpStream::connect(&self.0.address);
+    }
+}
+
+impl Shared {
+    // A broker answers a connection's requests one at a time anyway.
+    fn serve(&self, mut client: TcpStream) -> io::Result<()> {
+        let mut broker = TcpStream::connect(&self.broker)?;
+        client.set_nodelay(true)?;
+        broker.set_nodelay(true)?;
+        loop {
+            let request = frame(&mut client)?;
+            let api_key = i16::from_be_bytes([request[4], request[5]]);
+            let action = self.rule.lock().unwrap()(api_key);
+            if action == Action::Keep {
+                self.kept.lock().unwrap().push(request);
+                return client.shutdown(Shutdown::Both);
+            }
+            broker.write_all(&request)?;
+            let mut reply = frame(&mut broker)?;
+            if action == Action::LoseReply {
+                return client.shutdown(Shutdown::Both);
+            }
+            self.advertise(&mut reply);
+            client.write_all(&reply)?;
+        }
+    }
+
+    /// Replaces the port wherever a reply names the broker, so that clients stay on the relay.
+    fn advertise(&self, reply: &mut [u8]) {
+        let port = |address: &str| address.rsplit_once(':').unwrap().1.parse::<i32>().unwrap();
+        let host = self.broker.rsplit_once(':').unwrap().0.as_bytes();
+        let named = [host, &port(&self.broker).to_be_bytes()].concat();
+        while let Some(at) = reply.windows(named.len()).position(|it| it == named) {
+            reply[at + host.len()..][..4].copy_from_slice(&port(&self.address).to_be_bytes());
+        }
+    }
+}
+
+fn frame(from: &mut TcpStream) -> io::Result<Vec<u8>> {
+    let mut length = [0; 4];
+    from.read_exact(&mut length)?;
+    let mut frame = length.to_vec();
+    frame.resize(4 + u32::from_be_bytes(length) as usize, 0);
+    from.read_exact(&mut frame[4..])?;
+    Ok(frame)
+}

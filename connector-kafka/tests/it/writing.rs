@@ -1,0 +1,219 @@
+//! What a sink stores.
+
+use std::sync::{Arc, Mutex};
+
+use connector_kafka::{
+    Compression, KafkaSink,
+    base::{ErrorKind, Producer, Record, Timestamp},
+};
+use connector_testing::{Kafka, Program, eventually, in_time, unique_name};
+
+use crate::{reading::odd_records, support::*};
+
+fn through(relay: &Relay, topic: &Topic) -> KafkaSink {
+    KafkaSink::new(relay.address(), &topic.name)
+}
+
+#[tokio::test]
+async fn keys_go_to_the_partitions_that_java_chooses() {
+    let topic = Topic::create(15).await;
+    let mut keys = vec!["TT0124".to_owned(), String::new()];
+    keys.extend((0..100).map(|n| "k".repeat(n % 7) + &n.to_string()));
+    write(
+        topic.sink(),
+        keys.iter()
+            .map(|key| Record::new("v").with_key(key.clone())),
+    )
+    .await
+    .unwrap();
+    let stored = topic.records().await;
+    let holds = |key: &String| {
+        let has = |records: &Vec<Record>| records.iter().any(|it| it.key().unwrap() == key);
+        stored.iter().position(has).unwrap().to_string()
+    };
+    let ours: Vec<_> = keys.iter().map(holds).collect();
+    assert_eq!(ours[0], "10");
+    let java = Program::java_with_kafka("Partitions", include_str!("programs/Partitions.java"));
+    let java = java.run(["15"].into_iter().chain(keys.iter().map(String::as_str)));
+    assert_eq!(ours, java.lines().collect::<Vec<_>>());
+}
+
+#[tokio::test]
+async fn nulls_empty_values_and_repeated_headers_stay_distinct() {
+    let topic = Topic::create(1).await;
+    write(topic.sink(), odd_records()).await.unwrap();
+    assert_eq!(topic.records().await, [odd_records()]);
+}
+
+#[tokio::test]
+async fn odd_timestamps_are_kept_close_or_refused() {
+    let topic = Topic::create(1).await;
+    let at = |millis| [Record::new("v").with_timestamp(Timestamp::from_millis(millis))];
+    let error = write(topic.sink(), at(-5)).await.unwrap_err();
+    assert_error(&error, ErrorKind::InvalidData, &["before 1970"]);
+    let before = Timestamp::now();
+    write(topic.sink(), [at(0), [Record::new("untimed")]].concat())
+        .await
+        .unwrap();
+    let stored = topic.records().await.remove(0);
+    assert_eq!(stored[0].timestamp(), Some(Timestamp::from_millis(1)));
+    assert!(stored[1].timestamp() >= Some(before));
+}
+
+#[tokio::test]
+async fn every_codec_compresses() {
+    let topic = Topic::create(1).await;
+    let relay = Relay::start(&topic.address);
+    let record = Record::new(vec![b'a'; 100_000]).with_timestamp(time(0));
+    for codec in [
+        Compression::Gzip,
+        Compression::Snappy,
+        Compression::Lz4,
+        Compression::Zstd,
+    ] {
+        relay.once(Relay::PRODUCE, Action::Keep);
+        write(through(&relay, &topic).compression(codec), [record.clone()])
+            .await
+            .unwrap();
+        assert!(relay.take_kept()[0].len() < 10_000, "{codec:?}");
+    }
+    assert!(topic.records().await == [vec![record; 4]]);
+}
+
+#[tokio::test]
+async fn a_topic_and_a_partition_can_be_chosen_for_each_record() {
+    let (evens, odds) = (Topic::create(3).await, Topic::create(3).await);
+    let number = |record: &Record| numbers(std::slice::from_ref(record))[0];
+    let (odd, missing) = (odds.name.clone(), unique_name("missing"));
+    let nowhere = Topic::named(&odds.address, &missing);
+    let sink = evens
+        .sink()
+        .topic_by(move |record| match number(record) {
+            6 => Some(missing.clone()),
+            7 => Some("not a name".into()),
+            n => (n % 2 == 1).then(|| odd.clone()),
+        })
+        .partition_by(move |record| match number(record) {
+            8 => Some(-1),
+            n => Some((n % 3) as i32),
+        });
+    let failed = Arc::new(Mutex::new(Vec::new()));
+    let log = failed.clone();
+    let producer = Producer::builder(sink)
+        .fail_on_error(false)
+        .on_error(move |record, error| log.lock().unwrap().push((number(&record), error.kind())));
+    let producer = producer.open().await.unwrap();
+    producer.feed(&mut numbered(0..10).into()).await.unwrap();
+    producer.close().await.unwrap();
+
+    let stored =
+        async |topic: &Topic| Vec::from_iter(topic.records().await.iter().map(|it| numbers(it)));
+    assert_eq!(stored(&evens).await, [[0], [4], [2]]);
+    assert_eq!(stored(&odds).await, [&[3, 9][..], &[1], &[5]]);
+    let expected = [
+        (6, ErrorKind::NotFound),
+        (7, ErrorKind::Config),
+        (8, ErrorKind::Config),
+    ];
+    assert_eq!(*failed.lock().unwrap(), expected);
+    assert_eq!(nowhere.partitions(), 0);
+
+    let error = write(evens.sink().partition_by(|_| Some(3)), numbered([0]))
+        .await
+        .unwrap_err();
+    assert_error(&error, ErrorKind::NotFound, &["partition 3", &evens.name]);
+}
+
+#[tokio::test]
+async fn a_full_queue_in_librdkafka_is_backpressure_and_keeps_the_order() {
+    let topic = Topic::create(1).await;
+    let sink = topic
+        .sink()
+        .option("queue.buffering.max.messages", "200")
+        .option("linger.ms", "0");
+    write(sink, numbered(0..20_000)).await.unwrap();
+    assert!(topic.records().await == [numbered(0..20_000)]);
+}
+
+#[tokio::test]
+async fn lost_requests_and_replies_neither_repeat_nor_reorder_records() {
+    let topic = Topic::create(1).await;
+    let relay = Relay::start(&topic.address);
+    let mut faults = [Action::Pass, Action::LoseReply, Action::Pass, Action::Keep]
+        .repeat(3)
+        .into_iter();
+    relay.rule(move |key| {
+        (key == Relay::PRODUCE)
+            .then(|| faults.next())
+            .flatten()
+            .unwrap_or(Action::Pass)
+    });
+    write(
+        through(&relay, &topic).option("batch.num.messages", "100"),
+        numbered(0..10_000),
+    )
+    .await
+    .unwrap();
+    assert_eq!(relay.kept(), 3);
+    assert!(topic.records().await == [numbered(0..10_000)]);
+}
+
+#[tokio::test]
+async fn a_lasting_outage_is_warned_of_once_and_then_outlived() {
+    let (logs, _capturing) = Logs::capture();
+    let topic = Topic::create(1).await;
+    let relay = Relay::start(&topic.address);
+    let producer = Producer::builder(through(&relay, &topic))
+        .open()
+        .await
+        .unwrap();
+    relay.rule(|_| Action::Keep);
+    producer.feed(&mut numbered(0..3).into()).await.unwrap();
+    eventually("a warning", async || {
+        logs.text().contains("is unavailable: 3 records")
+    })
+    .await;
+    relay.rule(|_| Action::Pass);
+    in_time("the flush", producer.close()).await.unwrap();
+    assert_eq!(topic.records().await, [numbered(0..3)]);
+    assert_eq!(logs.text().matches("is unavailable").count(), 1);
+}
+
+#[tokio::test]
+async fn batches_and_records_are_held_to_the_limit_of_the_topic() {
+    let small = Topic::named(Kafka::shared().address(), &unique_name("small"));
+    small.make(1, &[("max.message.bytes", "5000")]).await;
+    write(small.sink(), numbered(0..5000)).await.unwrap();
+    write(small.sink(), [Record::new(vec![0; 4900])])
+        .await
+        .unwrap();
+    let error = write(small.sink(), [Record::new(vec![0; 4901])])
+        .await
+        .unwrap_err();
+    assert_error(&error, ErrorKind::TooLarge, &["4901", "5000"]);
+    let unchecked = small.sink().option("message.max.bytes", "1000000");
+    let error = write(unchecked, [Record::new(vec![0; 6000])])
+        .await
+        .unwrap_err();
+    assert_error(
+        &error,
+        ErrorKind::TooLarge,
+        &["max.message.bytes", &small.name],
+    );
+    assert_eq!(small.records().await[0].len(), 5001);
+
+    let large = Topic::named(&small.address, &unique_name("large"));
+    large.make(1, &[("max.message.bytes", "3000000")]).await;
+    write(large.sink(), [Record::new(vec![0; 2_000_000])])
+        .await
+        .unwrap();
+    assert_eq!(large.records().await[0][0].size(), 2_000_000);
+}
+
+#[tokio::test]
+async fn a_missing_topic_is_named_and_not_created() {
+    let topic = Topic::named(Kafka::shared().address(), &unique_name("missing"));
+    let error = write(topic.sink(), numbered([0])).await.unwrap_err();
+    assert_error(&error, ErrorKind::NotFound, &[&topic.name, &topic.address]);
+    assert_eq!(topic.partitions(), 0);
+}
