@@ -2,22 +2,16 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::{c_char, c_int, c_void},
     fmt::Display,
     ptr,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
 use connector_base::{Error, ErrorKind, Result};
 use rdkafka::{
-    ClientConfig, bindings as sys,
-    config::NativeClientConfig,
-    error::KafkaError,
-    types::{RDKafkaRespErr, RDKafkaType},
+    ClientConfig, bindings as sys, config::NativeClientConfig, error::KafkaError,
+    types::RDKafkaType,
 };
 use tokio::sync::oneshot;
 
@@ -25,6 +19,7 @@ use super::{
     Failure, Observer, Topic,
     events::Events,
     handle::{Complaint, Handle, Owned},
+    traffic::Traffic,
 };
 use crate::settings::Settings;
 
@@ -132,13 +127,13 @@ impl Client {
                 (RDKafkaType::RD_KAFKA_PRODUCER, Some(observer))
             }
         };
-        let counter = Arc::new(AtomicU64::new(0));
+        let traffic = Arc::new(Traffic::default());
         let mut complaint = Complaint::new();
-        // SAFETY: the configuration is valid, and the handle keeps the counter for the instance.
+        // SAFETY: the configuration is valid, and the handle keeps the counters for the instance.
         let instance = unsafe {
-            let (conf, opaque) = (native.ptr(), Arc::as_ptr(&counter) as *mut c_void);
+            let conf = native.ptr();
             sys::rd_kafka_conf_set_events(conf, wanted);
-            sys::rd_kafka_conf_interceptor_add_on_new(conf, NAME, Some(on_new), opaque);
+            traffic.count(conf);
             let instance = sys::rd_kafka_new(kind, conf, complaint.buffer(), Complaint::LEN);
             Owned::new(instance, sys::rd_kafka_destroy)
         };
@@ -150,7 +145,7 @@ impl Client {
         std::mem::forget(native);
         // SAFETY: the instance is valid, and null means its main queue.
         unsafe { sys::rd_kafka_set_log_queue(instance.get(), ptr::null_mut()) };
-        let handle = Arc::new(Handle::new(instance, counter));
+        let handle = Arc::new(Handle::new(instance, traffic));
         let address = config.settings.address().to_owned();
         let events = Events::start(&handle, &address, tokens, observer)?;
         Ok(Self {
@@ -162,6 +157,11 @@ impl Client {
 
     pub(crate) fn address(&self) -> &str {
         &self.address
+    }
+
+    /// How many times the client has been sent metadata.
+    pub(crate) fn metadata_replies(&self) -> u64 {
+        self.handle.traffic.metadata_replies.load(Ordering::SeqCst)
     }
 
     pub(crate) fn topic(&self, name: &str) -> Result<Topic> {
@@ -221,37 +221,4 @@ pub(crate) async fn detached<T: Send + 'static>(
     thread.spawn(move || drop(sender.send(call())))?;
     let panicked = |_| Error::new(ErrorKind::Other, "a call to librdkafka panicked");
     receiver.await.map_err(panicked)
-}
-
-const NAME: *const c_char = c"connector".as_ptr();
-
-unsafe extern "C" fn on_new(
-    instance: *mut sys::rd_kafka_t,
-    _: *const sys::rd_kafka_conf_t,
-    counter: *mut c_void,
-    _: *mut c_char,
-    _: usize,
-) -> RDKafkaRespErr {
-    // SAFETY: this is the one place from which interceptors may be added.
-    unsafe { sys::rd_kafka_interceptor_add_on_request_sent(instance, NAME, Some(on_sent), counter) }
-}
-
-/// Counts `EndTxn` requests, since librdkafka retries them without a word.
-unsafe extern "C" fn on_sent(
-    _: *mut sys::rd_kafka_t,
-    _: c_int,
-    _: *const c_char,
-    _: i32,
-    api_key: i16,
-    _: i16,
-    _: i32,
-    _: usize,
-    counter: *mut c_void,
-) -> RDKafkaRespErr {
-    const END_TXN: i16 = 26;
-    if api_key == END_TXN {
-        // SAFETY: the handle keeps the counter until the instance's threads have ended.
-        unsafe { &*counter.cast::<AtomicU64>() }.fetch_add(1, Ordering::SeqCst);
-    }
-    RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR
 }

@@ -3,14 +3,14 @@
 use std::{
     ffi::{CStr, CString, c_char, c_int, c_void},
     ptr::{self, NonNull},
-    sync::{Arc, atomic::AtomicU64},
+    sync::Arc,
     task::Waker,
     time::Duration,
 };
 
 use rdkafka::bindings as sys;
 
-use super::{Code, Failure};
+use super::{Code, Failure, traffic::Traffic};
 
 /// A pointer that is freed on drop.
 pub(super) struct Owned<T> {
@@ -56,8 +56,7 @@ impl<T> Drop for Owned<T> {
 /// A client instance. Destroying one waits for its threads, so that is done in the background.
 pub(super) struct Handle {
     pointer: *mut sys::rd_kafka_t,
-    /// Written by librdkafka's threads until the instance is destroyed.
-    pub(super) end_txn_requests: Arc<AtomicU64>,
+    pub(super) traffic: Arc<Traffic>,
     instance: Option<Owned<sys::rd_kafka_t>>,
 }
 
@@ -67,10 +66,10 @@ unsafe impl Send for Handle {}
 unsafe impl Sync for Handle {}
 
 impl Handle {
-    pub(super) fn new(instance: Owned<sys::rd_kafka_t>, end_txn_requests: Arc<AtomicU64>) -> Self {
+    pub(super) fn new(instance: Owned<sys::rd_kafka_t>, traffic: Arc<Traffic>) -> Self {
         Self {
             pointer: instance.get(),
-            end_txn_requests,
+            traffic,
             instance: Some(instance),
         }
     }
@@ -83,9 +82,9 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        // A tuple drops in order, so the counter outlives the instance. If no thread can be
+        // A tuple drops in order, so the counters outlive the instance. If no thread can be
         // started, the closure is dropped, and the same happens here.
-        let parts = (self.instance.take(), self.end_txn_requests.clone());
+        let parts = (self.instance.take(), self.traffic.clone());
         let thread = std::thread::Builder::new().name("kafka-close".into());
         let _ = thread.spawn(move || drop(parts));
     }

@@ -12,6 +12,7 @@ mod failure;
 mod handle;
 mod offsets;
 mod produce;
+mod traffic;
 
 pub(crate) use admin::{TopicInfo, settled};
 pub(crate) use client::{Client, Config, Kind, detached};

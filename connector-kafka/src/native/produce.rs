@@ -142,7 +142,7 @@ impl Client {
     /// Commits, and fails if that took more than one request: the first may still be on its way,
     /// and would commit part of this producer's next transaction.
     pub(crate) fn commit_transaction(&self, timeout: Duration) -> Result<(), Failure> {
-        let requests = || self.handle.end_txn_requests.load(Ordering::SeqCst);
+        let requests = || self.handle.traffic.end_txn_requests.load(Ordering::SeqCst);
         let before = requests();
         // SAFETY: the client is valid, and the error is ours.
         unsafe {

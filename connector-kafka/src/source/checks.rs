@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use connector_base::{Result, Timestamp, source::SplitKey};
 
+use tokio::time::Instant;
+
 use super::{KafkaPartition, Loss, TopicId};
 use crate::native::{Client, Failure, OffsetQuery, PartitionName, TopicInfo};
 
@@ -18,6 +20,8 @@ pub(super) enum Finding {
     /// Which of `names` exist, and their ids. librdkafka reads on into a topic that was made again.
     Topics {
         names: Vec<String>,
+        asked: Instant,
+        replies: u64,
         found: Result<BTreeMap<String, TopicInfo>>,
     },
     /// Why a partition can't be read from its position.
@@ -41,9 +45,16 @@ pub(super) async fn ends(
     Finding::Ends { keys, asked, ends }
 }
 
-pub(super) async fn topics(client: Arc<Client>, names: Vec<String>) -> Finding {
+/// `replies` is the consumer's count of metadata replies before this is asked.
+pub(super) async fn topics(client: Arc<Client>, names: Vec<String>, replies: u64) -> Finding {
+    let asked = Instant::now();
     let found = client.describe(&names).await;
-    Finding::Topics { names, found }
+    Finding::Topics {
+        names,
+        asked,
+        replies,
+        found,
+    }
 }
 
 /// Explains a `failure` to read from the offset `wanted`, which gives no range of its own.

@@ -19,6 +19,10 @@ pub(super) struct Partition {
     pub(super) queue: Option<PartitionQueue>,
     /// The fetch to answer, and since when it has waited.
     pub(super) wanted: Option<(Fetch<KafkaPosition>, Instant)>,
+    /// A filled fetch that waits for the topic's id to be checked, and since when.
+    pub(super) unchecked: Option<(Fetch<KafkaPosition>, Instant)>,
+    /// The consumer's count of metadata replies when the id was last checked.
+    pub(super) checked: Option<u64>,
     pub(super) state: State,
 }
 
@@ -69,7 +73,8 @@ pub(super) fn fill(
         queue.consume(used);
         // Markers, aborted records and compaction leave gaps.
         if end.clamp(skip_to) > position.next {
-            position.next = end.clamp(skip_to);
+            // The last record's epoch may have ended in the gap, and would then look like a truncation.
+            *position = KafkaPosition::before(end.clamp(skip_to));
             fetch.advance(*position);
         }
         if end.status(position.next, None) == FetchStatus::Ended {

@@ -1,14 +1,14 @@
 //! Reading through librdkafka's consumer.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, Mutex, PoisonError, atomic::Ordering},
     task::{Wake, Waker},
     time::Duration,
 };
 
 use connector_base::{
-    Error, ErrorKind, Result, async_trait,
+    Error, ErrorKind, Result, Timestamp, async_trait,
     source::{Fetch, FetchStatus, Split, SplitKey, SplitReader},
 };
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
@@ -19,9 +19,9 @@ use super::{
     checks::{self, Cause, Finding},
     partition::{Partition, State, fill},
 };
-use crate::native::{Client, Code, Config, Kind, PartitionQueue, Topic};
+use crate::native::{Client, Code, Config, Kind, PartitionQueue, Topic, TopicInfo};
 
-/// How often topic ids are compared.
+/// How often topic ids are compared, at the least.
 const TOPIC_CHECKS: Duration = Duration::from_secs(2);
 /// How long a topic must be missing to count as deleted.
 const DELETED_AFTER: Duration = Duration::from_secs(5);
@@ -30,7 +30,9 @@ pub(crate) struct NativeReader {
     partitions: HashMap<SplitKey, Partition>,
     topics: HashMap<String, Arc<Topic>>,
     checks: FuturesUnordered<BoxFuture<'static, Finding>>,
-    client: Arc<Client>,
+    client: Client,
+    /// Runs the checks, so that they neither wait behind fetches nor count as the consumer's metadata.
+    checker: Arc<Client>,
     plan: Arc<ReadPlan>,
     ready: Arc<Ready>,
     answers: Vec<Fetch<KafkaPosition>>,
@@ -96,11 +98,13 @@ fn scaled(plan: &ReadPlan) -> Config<'_> {
 
 impl NativeReader {
     pub(crate) async fn open(plan: Arc<ReadPlan>) -> Result<Self> {
+        let checker = Config::consumer(&plan.settings, plan.read_committed);
         Ok(Self {
             partitions: HashMap::new(),
             topics: HashMap::new(),
             checks: FuturesUnordered::new(),
-            client: Arc::new(Client::new(&scaled(&plan), Kind::Consumer)?),
+            client: Client::new(&scaled(&plan), Kind::Consumer)?,
+            checker: Arc::new(Client::new(&checker, Kind::Consumer)?),
             ready: Arc::default(),
             answers: Vec::new(),
             ends_due: Some(Instant::now()),
@@ -152,10 +156,18 @@ impl NativeReader {
                     }
                 };
                 match fill(queue, position, *end, fetch) {
+                    // Fetches name a topic by its id, which librdkafka learns only from metadata.
+                    Ok(true) if partition.checked != Some(self.client.metadata_replies()) => {
+                        let now = Instant::now();
+                        partition.unchecked =
+                            partition.wanted.take().map(|(fetch, _)| (fetch, now));
+                        self.topics_due = self.topics_due.map(|_| now);
+                        false
+                    }
                     Ok(answered) => answered,
                     Err(failure) if failure.code == Code::AutoOffsetReset => {
                         *state = State::Diagnosing;
-                        let (client, details) = (self.client.clone(), details.clone());
+                        let (client, details) = (self.checker.clone(), details.clone());
                         let cause = checks::cause(client, key, details, position.next, failure);
                         self.checks.push(cause.boxed());
                         false
@@ -190,7 +202,7 @@ impl NativeReader {
             let named = quiet.map(|(key, Partition { details, .. })| {
                 (*key, (details.topic.clone(), details.partition))
             });
-            let (client, committed) = (self.client.clone(), self.plan.read_committed);
+            let (client, committed) = (self.checker.clone(), self.plan.read_committed);
             self.checks
                 .push(checks::ends(client, named.collect(), committed).boxed());
             self.ends_due = None;
@@ -200,88 +212,128 @@ impl NativeReader {
             let names: BTreeSet<_> = names.collect();
             self.topics.retain(|name, _| names.contains(name));
             let names = names.into_iter().cloned().collect();
-            self.checks
-                .push(checks::topics(self.client.clone(), names).boxed());
+            let check = checks::topics(self.checker.clone(), names, self.client.metadata_replies());
+            self.checks.push(check.boxed());
             self.topics_due = None;
         }
     }
 
     fn apply(&mut self, finding: Finding) -> Result<()> {
-        let now = Instant::now();
         match finding {
-            Finding::Ends { keys, asked, ends } => {
-                self.ends_due = Some(now + self.patience());
-                for (index, key) in keys.into_iter().enumerate() {
-                    // Records that have come meanwhile are the better answer.
-                    self.serve(key)?;
-                    let Some(partition) = self.partitions.get_mut(&key) else {
-                        continue;
-                    };
-                    let (next, reading) =
-                        (partition.position.next, partition.state == State::Reading);
-                    let end = ends.as_ref().map(|ends| ends[index]);
-                    let settles = reading && !end.is_ok_and(|end| end != next);
-                    let Some((mut fetch, _)) = partition.wanted.take_if(|_| settles) else {
-                        continue;
-                    };
-                    match end {
-                        Ok(_) => {
-                            fetch.set_status(partition.end.status(next, Some(asked)));
-                            fetch.set_lag(0);
-                        }
-                        Err(error) => fetch.fail(passing(error.clone())),
-                    }
-                    self.answers.push(fetch);
-                }
+            Finding::Ends { keys, asked, ends } => self.apply_ends(keys, asked, &ends),
+            Finding::Topics {
+                names,
+                asked,
+                replies,
+                found,
+            } => {
+                self.apply_topics(names, asked, replies, &found);
+                Ok(())
             }
-            Finding::Topics { names, found } => {
-                self.topics_due = Some(now + TOPIC_CHECKS);
-                // An outage shows in the check of the ends.
-                let Ok(found) = found else {
-                    self.missing_since.clear();
-                    return Ok(());
-                };
-                self.missing_since
-                    .retain(|name, _| !found.contains_key(name));
-                for name in names.into_iter().filter(|name| !found.contains_key(name)) {
-                    self.missing_since.entry(name).or_insert(now);
-                }
-                for (key, partition) in &mut self.partitions {
-                    let topic = &partition.details.topic;
-                    let id = found.get(topic).and_then(|topic| topic.id);
-                    let missing = self.missing_since.get(topic);
-                    let deleted = missing.is_some_and(|since| now - *since >= DELETED_AFTER);
-                    if deleted || partition.details.is_replaced_by(id) {
-                        (partition.state, partition.queue) = (State::Gone(id), None);
-                        self.ready.keys().push(*key);
+            Finding::Cause(key, cause) => self.apply_cause(key, cause),
+        }
+    }
+
+    fn apply_ends(
+        &mut self,
+        keys: Vec<SplitKey>,
+        asked: Timestamp,
+        ends: &Result<Vec<i64>>,
+    ) -> Result<()> {
+        self.ends_due = Some(Instant::now() + self.patience());
+        for (index, key) in keys.into_iter().enumerate() {
+            // Records that have come meanwhile are the better answer.
+            self.serve(key)?;
+            let Some(partition) = self.partitions.get_mut(&key) else {
+                continue;
+            };
+            let (next, end) = (
+                partition.position.next,
+                ends.as_ref().map(|ends| ends[index]),
+            );
+            let settles = partition.state == State::Reading && !end.is_ok_and(|end| end != next);
+            if let Some((mut fetch, _)) = partition.wanted.take_if(|_| settles) {
+                match end {
+                    Ok(_) => {
+                        fetch.set_status(partition.end.status(next, Some(asked)));
+                        fetch.set_lag(0);
                     }
+                    Err(error) => fetch.fail(passing(error.clone())),
                 }
+                self.answers.push(fetch);
             }
-            Finding::Cause(key, cause) => {
-                let partition = self.partitions.get_mut(&key);
-                let Some(partition) = partition.filter(|it| it.state == State::Diagnosing) else {
-                    return Ok(());
-                };
-                (partition.state, partition.queue) = (State::Reading, None);
-                let resume = match cause {
-                    Ok(Cause::Replaced(id)) => {
-                        partition.state = State::Gone(id);
-                        return self.serve(key);
-                    }
-                    Ok(Cause::Lost(loss)) => self.plan.lost(&partition.details, loss),
-                    Err(error) => Err(passing(error)),
-                };
-                if let Some((mut fetch, _)) = partition.wanted.take() {
-                    match resume {
-                        Ok(position) => {
-                            partition.position = position;
-                            fetch.advance(position);
-                        }
-                        Err(error) => fetch.fail(error),
-                    }
-                    self.answers.push(fetch);
+        }
+        Ok(())
+    }
+
+    fn apply_topics(
+        &mut self,
+        names: Vec<String>,
+        asked: Instant,
+        replies: u64,
+        found: &Result<BTreeMap<String, TopicInfo>>,
+    ) {
+        let now = Instant::now();
+        let is_missing = |name: &String| found.as_ref().is_ok_and(|it| !it.contains_key(name));
+        self.missing_since.retain(|name, _| is_missing(name));
+        for name in names.into_iter().filter(is_missing) {
+            self.missing_since.entry(name).or_insert(now);
+        }
+        self.topics_due = Some(now + TOPIC_CHECKS);
+        for (key, partition) in &mut self.partitions {
+            let topic = &partition.details.topic;
+            let info = found.as_ref().ok().and_then(|found| found.get(topic));
+            let id = info.and_then(|info| info.id);
+            let missing = self.missing_since.get(topic);
+            let deleted = missing.is_some_and(|since| now - *since >= DELETED_AFTER);
+            if deleted || partition.details.is_replaced_by(id) {
+                (partition.state, partition.queue) = (State::Gone(id), None);
+                if partition.unchecked.take().is_some() {
+                    partition.wanted = Some((Fetch::new(*key, 0), now));
                 }
+                self.ready.keys().push(*key);
+                continue;
             }
+            partition.checked = info.map(|_| replies);
+            match (
+                partition.unchecked.take_if(|(_, since)| *since < asked),
+                found,
+            ) {
+                (Some((fetch, _)), Ok(_)) => self.answers.push(fetch),
+                (Some(_), Err(error)) => {
+                    let mut empty = Fetch::new(*key, 0);
+                    empty.fail(error.clone());
+                    self.answers.push(empty);
+                }
+                (None, _) if partition.unchecked.is_some() => self.topics_due = Some(now),
+                (None, _) => {}
+            }
+        }
+    }
+
+    fn apply_cause(&mut self, key: SplitKey, cause: Result<Cause>) -> Result<()> {
+        let partition = self.partitions.get_mut(&key);
+        let Some(partition) = partition.filter(|it| it.state == State::Diagnosing) else {
+            return Ok(());
+        };
+        (partition.state, partition.queue) = (State::Reading, None);
+        let resume = match cause {
+            Ok(Cause::Replaced(id)) => {
+                partition.state = State::Gone(id);
+                return self.serve(key);
+            }
+            Ok(Cause::Lost(loss)) => self.plan.lost(&partition.details, loss),
+            Err(error) => Err(passing(error)),
+        };
+        if let Some((mut fetch, _)) = partition.wanted.take() {
+            match resume {
+                Ok(position) => {
+                    partition.position = position;
+                    fetch.advance(position);
+                }
+                Err(error) => fetch.fail(error),
+            }
+            self.answers.push(fetch);
         }
         Ok(())
     }
@@ -304,6 +356,8 @@ impl SplitReader<KafkaSource> for NativeReader {
             end: self.plan.end(&split),
             queue: None,
             wanted: None,
+            unchecked: None,
+            checked: None,
             state: State::Reading,
         };
         self.partitions.insert(key, partition);

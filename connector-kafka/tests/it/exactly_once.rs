@@ -47,7 +47,9 @@ impl Job {
     }
 
     async fn more_input(&mut self) {
-        self.input.append(0, &numbered(self.written..self.written + 300)).await;
+        self.input
+            .append(0, &numbered(self.written..self.written + 300))
+            .await;
         self.written += 300;
     }
 
@@ -60,7 +62,10 @@ impl Job {
     }
 
     fn progress(&self) -> Topic {
-        Topic::named(&self.output.address, &format!("connector-progress-{}", self.id))
+        Topic::named(
+            &self.output.address,
+            &format!("connector-progress-{}", self.id),
+        )
     }
 
     /// Slow enough to take several checkpoints.
@@ -84,7 +89,10 @@ impl Job {
     }
 
     async fn assert_copied_once(&self) {
-        assert_eq!(numbers(&self.output.records().await[0]), Vec::from_iter(0..self.written));
+        assert_eq!(
+            numbers(&self.output.records().await[0]),
+            Vec::from_iter(0..self.written)
+        );
     }
 
     /// How many records were written, in aborted transactions too.
@@ -134,7 +142,13 @@ async fn a_crash_between_the_marker_and_the_commit_restores_the_checkpoint_befor
     let trap = Trap::at(Step::Stored, job.sink_through(&relay));
     let running = job.start(trap.clone());
     trap.reached().await;
-    relay.rule(|key| if key == Relay::END_TXN { Action::Keep } else { Action::Pass });
+    relay.rule(|key| {
+        if key == Relay::END_TXN {
+            Action::Keep
+        } else {
+            Action::Pass
+        }
+    });
     trap.release();
     eventually("the commit request", async || relay.kept() > 0).await;
     kill(running).await;
@@ -171,7 +185,14 @@ async fn when_the_reply_to_a_commit_is_lost_the_marker_decides() {
     trap.reached().await;
     relay.once(Relay::END_TXN, Action::LoseReply);
     trap.release();
-    assert!(ended(running).await.unwrap().checkpoints().restored().is_some());
+    assert!(
+        ended(running)
+            .await
+            .unwrap()
+            .checkpoints()
+            .restored()
+            .is_some()
+    );
     job.assert_copied_once().await;
     assert_eq!(job.attempted().await, job.written);
 }
@@ -186,7 +207,10 @@ async fn a_delayed_commit_request_cannot_commit_part_of_the_next_transaction() {
     trap.reached().await;
     let replies = relay.deliver_kept();
     assert_eq!(replies.len(), 1);
-    assert!(!replies[0].ends_with(&[0, 0]), "the broker accepted the old request");
+    assert!(
+        !replies[0].ends_with(&[0, 0]),
+        "the broker accepted the old request"
+    );
     kill(running).await;
     job.run().await.unwrap();
     job.assert_copied_once().await;
@@ -201,7 +225,11 @@ async fn an_old_instance_is_fenced_at_any_step_and_harms_nothing_when_it_wakes()
         trap.reached().await;
         job.run().await.unwrap();
         trap.release();
-        assert_error(&ended(old).await.unwrap_err(), ErrorKind::Fenced, &["taken over"]);
+        assert_error(
+            &ended(old).await.unwrap_err(),
+            ErrorKind::Fenced,
+            &["taken over"],
+        );
         job.assert_copied_once().await;
         job.more_input().await;
     }
@@ -213,7 +241,10 @@ async fn an_old_instance_is_fenced_at_any_step_and_harms_nothing_when_it_wakes()
 #[tokio::test]
 async fn a_transaction_that_times_out_is_written_again() {
     let job = Job::new().await;
-    let trap = Trap::at(Step::Stored, job.sink().option("transaction.timeout.ms", "5000"));
+    let trap = Trap::at(
+        Step::Stored,
+        job.sink().option("transaction.timeout.ms", "5000"),
+    );
     let running = job.start(trap.clone());
     trap.reached().await;
     // This waits for the broker to end the open transaction.
@@ -255,7 +286,11 @@ async fn a_marker_that_names_a_missing_checkpoint_stops_the_start() {
     job.run().await.unwrap();
     for folder in [backup, tempfile::tempdir().unwrap()] {
         job.folder = folder;
-        assert_error(&job.run().await.unwrap_err(), ErrorKind::CorruptState, &["missing"]);
+        assert_error(
+            &job.run().await.unwrap_err(),
+            ErrorKind::CorruptState,
+            &["missing"],
+        );
     }
     job.assert_copied_once().await;
 }
@@ -265,24 +300,34 @@ async fn a_confirmed_marker_that_is_gone_stops_the_start() {
     let job = Job::new().await;
     job.run().await.unwrap();
     job.progress().delete().await;
-    assert_error(&job.run().await.unwrap_err(), ErrorKind::CorruptState, &["deleted"]);
+    assert_error(
+        &job.run().await.unwrap_err(),
+        ErrorKind::CorruptState,
+        &["deleted"],
+    );
     job.assert_copied_once().await;
 }
 
 #[tokio::test]
 async fn a_progress_topic_made_again_before_the_first_confirmation_stops_the_start() {
     let job = Job::new().await;
-    job.crash(Trap::at(Step::Committed, job.sink()).early()).await;
+    job.crash(Trap::at(Step::Committed, job.sink()).early())
+        .await;
     job.progress().delete().await;
     let error = job.run().await.unwrap_err();
-    assert_error(&error, ErrorKind::CorruptState, &[&job.progress().name, "deleted"]);
+    assert_error(
+        &error,
+        ErrorKind::CorruptState,
+        &[&job.progress().name, "deleted"],
+    );
 }
 
 #[tokio::test]
 async fn an_older_savepoint_needs_a_new_id() {
     let mut job = Job::new().await;
     job.run().await.unwrap();
-    let following = Pipeline::new(job.input.source(ReadPath::Auto)).checkpoint(job.folder.path(), INTERVAL);
+    let following =
+        Pipeline::new(job.input.source(ReadPath::Auto)).checkpoint(job.folder.path(), INTERVAL);
     let handle = following.handle();
     let running = tokio::spawn(following.run(job.sink()));
     let savepoint = handle.savepoint().await.unwrap();
@@ -292,11 +337,14 @@ async fn an_older_savepoint_needs_a_new_id() {
     job.run().await.unwrap();
 
     let folder = tempfile::tempdir().unwrap();
-    let from = || Checkpoints::new(folder.path(), INTERVAL).restore_from(savepoint.pointer().unwrap());
+    let from =
+        || Checkpoints::new(folder.path(), INTERVAL).restore_from(savepoint.pointer().unwrap());
     let error = ended(job.start_with(from(), job.sink())).await.unwrap_err();
     assert_error(&error, ErrorKind::Config, &["new transactional id"]);
     let fresh = Topic::create(1).await;
-    ended(job.start_with(from(), fresh.sink().exactly_once(unique_name("job")))).await.unwrap();
+    ended(job.start_with(from(), fresh.sink().exactly_once(unique_name("job"))))
+        .await
+        .unwrap();
     assert_eq!(fresh.records().await, [numbered(300..600)]);
 }
 
@@ -308,7 +356,12 @@ async fn the_last_marker_is_found_behind_many_other_records() {
     job.progress().append(0, &others).await;
     job.run().await.unwrap();
     job.assert_copied_once().await;
-    assert!(!checkpoint::list(job.folder.path()).await.unwrap().is_empty());
+    assert!(
+        !checkpoint::list(job.folder.path())
+            .await
+            .unwrap()
+            .is_empty()
+    );
 }
 
 #[tokio::test]
@@ -317,7 +370,11 @@ async fn a_record_that_kafka_rejects_fails_the_job_and_is_not_tried_for_ever() {
     job.output = Topic::named(&job.input.address, &unique_name("keyed"));
     // A compacted topic takes no record without a key.
     job.output.make(1, &[("cleanup.policy", "compact")]).await;
-    assert_error(&job.run().await.unwrap_err(), ErrorKind::InvalidData, &[&job.id]);
+    assert_error(
+        &job.run().await.unwrap_err(),
+        ErrorKind::InvalidData,
+        &[&job.id],
+    );
 }
 
 #[tokio::test]
@@ -329,7 +386,10 @@ async fn a_set_up_that_cannot_keep_the_promise_is_refused_at_the_start() {
     let unchecked = Pipeline::new(job.input.bounded(ReadPath::Auto));
     refused(unchecked.run(job.sink()).await, &["checkpoints"]);
     let rare = Checkpoints::new(job.folder.path(), Duration::from_secs(60));
-    refused(ended(job.start_with(rare, job.sink())).await, &["transaction timeout"]);
+    refused(
+        ended(job.start_with(rare, job.sink())).await,
+        &["transaction timeout"],
+    );
     let plain = Producer::builder(job.sink()).open().await.err().unwrap();
     assert_eq!(plain.kind(), ErrorKind::Config);
 
@@ -339,12 +399,22 @@ async fn a_set_up_that_cannot_keep_the_promise_is_refused_at_the_start() {
         ("progress.topic", &deleting.name, "cleanup.policy=delete"),
         ("progress.topic", &job.output.name, "both"),
         ("enable.idempotence", "false", "idempotence"),
-        ("transaction.timeout.ms", "2000000000", "transaction.max.timeout.ms"),
+        (
+            "transaction.timeout.ms",
+            "2000000000",
+            "transaction.max.timeout.ms",
+        ),
     ] {
-        refused(ended(job.start(job.sink().option(key, value))).await, &[words]);
+        refused(
+            ended(job.start(job.sink().option(key, value))).await,
+            &[words],
+        );
     }
     for id in ["", "a b"] {
-        refused(ended(job.start(job.sink().exactly_once(id))).await, &["id for exactly-once"]);
+        refused(
+            ended(job.start(job.sink().exactly_once(id))).await,
+            &["id for exactly-once"],
+        );
     }
     assert_eq!(job.attempted().await, 0);
 }

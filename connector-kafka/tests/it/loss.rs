@@ -2,9 +2,11 @@
 
 use connector_kafka::{
     ReadPath,
-    base::{ErrorKind, source::Snapshot},
+    base::{ErrorKind, Stop, source::Snapshot},
 };
+use connector_testing::{PATIENCE, unique_name};
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
+use rdkafka::producer::Producer;
 
 use crate::support::*;
 
@@ -110,4 +112,55 @@ async fn a_topic_deleted_under_a_running_job_is_an_error(path: ReadPath) {
         &[&topic.name, "deleted"],
     );
     assert_eq!(topic.partitions(), 0);
+}
+
+/// One broker can't lose the end of its log, so the snapshot is made to have read further.
+fn moved(snapshot: &Snapshot, from: &str, to: &str) -> Snapshot {
+    let text = String::from_utf8(snapshot.to_bytes()).unwrap();
+    assert!(text.contains(from), "{text}");
+    Snapshot::from_bytes(text.replace(from, to).as_bytes()).unwrap()
+}
+
+#[tokio::test]
+async fn a_change_of_leader_is_a_loss_only_if_the_log_was_truncated() {
+    const PATHS: [ReadPath; 2] = [ReadPath::Direct, ReadPath::Librdkafka];
+    let kafka = exclusive().await;
+    let (truncated, whole) = (
+        Topic::on(kafka.address(), 1).await,
+        Topic::on(kafka.address(), 1).await,
+    );
+    truncated.append(0, &numbered(0..3)).await;
+    let before = snapshot_at_end(&truncated, ReadPath::Auto).await;
+    let producer = transaction(kafka.address(), &unique_name("writer")).await;
+    whole.append_with(&producer, 0, &numbered(0..3)).await;
+    kafka.restart();
+    truncated.append(0, &numbered(3..8)).await;
+    // The marker is the first offset of the new epoch.
+    producer.commit_transaction(PATIENCE).unwrap();
+    whole.records().await;
+
+    for (path, number) in PATHS.into_iter().zip(3..) {
+        let too_far = moved(&before, r#""next":3"#, r#""next":5"#);
+        let restored =
+            |skip| reader(truncated.bounded(path).skip_lost_records(skip)).restore(too_far.clone());
+        let error = read(restored(false)).await.unwrap_err();
+        assert_error(
+            &error,
+            ErrorKind::DataLoss,
+            &["truncated to offset 3", "up to 5"],
+        );
+        assert_eq!(
+            numbers(&read(restored(true)).await.unwrap()),
+            [3, 4, 5, 6, 7]
+        );
+        let exact = read(reader(truncated.bounded(path)).restore(before.clone())).await;
+        assert_eq!(numbers(&exact.unwrap()), [3, 4, 5, 6, 7]);
+
+        let source = whole.source(path).stop(Stop::At(time(3)));
+        let mut to_marker = open(source).await;
+        assert_eq!(numbers(&drain(&mut to_marker).await.unwrap()), [0, 1, 2]);
+        whole.append(0, &numbered([number])).await;
+        let rest = read(reader(whole.bounded(path)).restore(to_marker.snapshot().unwrap())).await;
+        assert_eq!(numbers(&rest.unwrap()), Vec::from_iter(3..=number));
+    }
 }

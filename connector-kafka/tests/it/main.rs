@@ -5,10 +5,12 @@ mod support;
 
 mod bounds;
 mod discovery;
+mod exactly_once;
 mod groups;
 mod loss;
 mod reading;
 mod security;
 mod settings;
+mod soak;
 mod suite;
 mod writing;

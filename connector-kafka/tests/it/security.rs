@@ -123,7 +123,8 @@ async fn a_wrong_password_says_so_and_is_never_shown() {
         }
         assert!(!format!("{:?}", pair("a:1", "orders", &options)).contains("hunter2"));
     }
-    assert!(logs.text().contains("SASL") && !logs.text().contains("hunter2"));
+    assert!(logs.text().contains("SASL"));
+    assert!(!logs.text().contains("hunter2"));
 }
 
 #[tokio::test]

@@ -28,7 +28,9 @@ type Job = [String; 5];
 
 fn copy(job: &Job, stop: Option<Stop>) -> impl Future<Output = connector_kafka::base::Result<()>> {
     let [address, input, output, id, folder] = job;
-    let source = stop.into_iter().fold(KafkaSource::new(address, [input]), KafkaSource::stop);
+    let source = stop
+        .into_iter()
+        .fold(KafkaSource::new(address, [input]), KafkaSource::stop);
     // Short enough for an outage to outlast it.
     let sink = KafkaSink::new(address, output).option("transaction.timeout.ms", "4000");
     let pipeline = Pipeline::new(source).checkpoint(folder.as_str(), Duration::from_millis(30));
@@ -42,13 +44,21 @@ struct Process(Child);
 impl Process {
     fn start(job: &Job) -> Self {
         let mut command = Command::new(env::current_exe().unwrap());
-        command.args(["--exact", "soak::every_record_arrives_once_and_in_order", "--nocapture"]);
+        command.args([
+            "--exact",
+            "soak::every_record_arrives_once_and_in_order",
+            "--nocapture",
+        ]);
         command.env(JOB, serde_json::to_string(job).unwrap());
         Self(command.stdout(Stdio::null()).spawn().unwrap())
     }
 
     fn assert_running(&mut self) {
-        assert_eq!(self.0.try_wait().unwrap(), None, "the job stopped by itself");
+        assert_eq!(
+            self.0.try_wait().unwrap(),
+            None,
+            "the job stopped by itself"
+        );
     }
 
     /// Waits until the job has completed a checkpoint that is newer than any there is now.
@@ -79,7 +89,9 @@ fn setting(name: &str, default: u64) -> u64 {
 #[tokio::test]
 async fn every_record_arrives_once_and_in_order() {
     if let Ok(job) = env::var(JOB) {
-        copy(&serde_json::from_str(&job).unwrap(), None).await.unwrap();
+        copy(&serde_json::from_str(&job).unwrap(), None)
+            .await
+            .unwrap();
         unreachable!("the job follows its input");
     }
     let kills = setting("KAFKA_SOAK_KILLS", 8);
@@ -89,7 +101,14 @@ async fn every_record_arrives_once_and_in_order() {
     let output = Topic::on(kafka.address(), 3).await;
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().to_str().unwrap();
-    let job: Job = [kafka.address(), &input.name, &output.name, &unique_name("soak"), path].map(String::from);
+    let job: Job = [
+        kafka.address(),
+        &input.name,
+        &output.name,
+        &unique_name("soak"),
+        path,
+    ]
+    .map(String::from);
 
     let done = AtomicBool::new(false);
     let feed = async {
@@ -98,7 +117,9 @@ async fn every_record_arrives_once_and_in_order() {
             for partition in 0..PARTITIONS {
                 let ours = (written..written + 200).filter(|n| n % PARTITIONS == partition);
                 let record = |n: i64| Record::new(n.to_string()).with_key((n % KEYS).to_string());
-                input.append(partition as i32, &Vec::from_iter(ours.map(record))).await;
+                input
+                    .append(partition as i32, &Vec::from_iter(ours.map(record)))
+                    .await;
             }
             written += 200;
         }
@@ -123,7 +144,9 @@ async fn every_record_arrives_once_and_in_order() {
         done.store(true, SeqCst);
     };
     let (written, ()) = tokio::join!(feed, torment);
-    in_time("the last run", copy(&job, Some(Stop::Latest))).await.unwrap();
+    in_time("the last run", copy(&job, Some(Stop::Latest)))
+        .await
+        .unwrap();
 
     let mut by_key = BTreeMap::<i64, Vec<i64>>::new();
     for number in numbers(&output.records().await.concat()) {
@@ -131,8 +154,16 @@ async fn every_record_arrives_once_and_in_order() {
     }
     for key in 0..KEYS {
         let expected = Vec::from_iter((key..written).step_by(KEYS as usize));
-        assert!(by_key[&key] == expected, "key {key} has {} records of {}", by_key[&key].len(), expected.len());
+        assert!(
+            by_key[&key] == expected,
+            "key {key} has {} records of {}",
+            by_key[&key].len(),
+            expected.len()
+        );
     }
     let attempted = output.records_as("read_uncommitted").await.concat().len() as i64;
-    println!("{kills} kills: {written} records, each once; {} more were aborted", attempted - written);
+    println!(
+        "{kills} kills: {written} records, each once; {} more were aborted",
+        attempted - written
+    );
 }

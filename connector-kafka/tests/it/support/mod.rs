@@ -6,7 +6,7 @@ mod trap;
 
 use std::{
     io,
-    sync::{Arc, LazyLock, Mutex},
+    sync::{Arc, LazyLock, Mutex, OnceLock},
 };
 
 use connector_kafka::{
@@ -19,7 +19,10 @@ use connector_testing::{Kafka, Private, in_time};
 pub(crate) use relay::{Action, Relay};
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 pub(crate) use topic::{Topic, client, transaction};
-use tracing::subscriber::DefaultGuard;
+use tracing::{
+    Dispatch,
+    subscriber::{DefaultGuard, NoSubscriber},
+};
 pub(crate) use trap::{Step, Trap};
 
 /// Makes a test for each read path from each `async fn(ReadPath)`.
@@ -41,12 +44,15 @@ macro_rules! on_both_paths {
     };
 }
 
-static SECURE: LazyLock<RwLock<Private<Kafka>>> =
-    LazyLock::new(|| {
+static SECURE: LazyLock<RwLock<Private<Kafka>>> = LazyLock::new(|| {
     // One test waits for a transactional id to expire.
-    let kafka = Kafka::private().secure()
+    let kafka = Kafka::private()
+        .secure()
         .setting("transactional.id.expiration.ms", "3000")
-        .setting("transaction.remove.expired.transaction.cleanup.interval.ms", "500");
+        .setting(
+            "transaction.remove.expired.transaction.cleanup.interval.ms",
+            "500",
+        );
     RwLock::new(kafka.start())
 });
 
@@ -145,6 +151,9 @@ pub(crate) struct Logs(Arc<Mutex<Vec<u8>>>);
 
 impl Logs {
     pub(crate) fn capture() -> (Self, DefaultGuard) {
+        // With a single subscriber, `tracing` lets whichever thread logs first turn a line off for all.
+        static SECOND: OnceLock<Dispatch> = OnceLock::new();
+        SECOND.get_or_init(|| Dispatch::new(NoSubscriber::default()));
         let logs = Self::default();
         let writer = logs.clone();
         let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
