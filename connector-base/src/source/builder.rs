@@ -191,6 +191,8 @@ impl ReaderBuilder {
                 kind: named.source.kind(),
                 max_wait: wait.map_or(LONGEST_WAIT, |it| it.clamp(SHORTEST_WAIT, LONGEST_WAIT)),
                 buffer: self.buffer,
+                out_of_order: Some(named.watermarks.out_of_order)
+                    .filter(|_| named.watermarks.generator.is_none()),
             };
             Task::spawn(&runtime, named.source.0.clone().open(context))
         });

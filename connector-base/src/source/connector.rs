@@ -150,6 +150,8 @@ pub struct SourceContext {
     pub(crate) kind: &'static str,
     pub(crate) max_wait: Duration,
     pub(crate) buffer: ByteSize,
+    /// `None` with a generator of the user's own.
+    pub(crate) out_of_order: Option<Duration>,
 }
 
 impl SourceContext {

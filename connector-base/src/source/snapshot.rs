@@ -89,6 +89,7 @@ impl SplitState {
                 bound: self.bound.as_ref().map(decode).transpose()?,
                 parents: self.parents.clone(),
                 closed: self.phase == Phase::Closed,
+                watermark: self.watermark,
             })
         };
         decoded().map_err(|cause| {

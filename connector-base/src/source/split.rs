@@ -5,6 +5,7 @@ use std::{fmt, sync::Arc};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::Source;
+use crate::watermark::Level;
 
 /// Names a split: its source's name, and its own name within that source.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -62,6 +63,8 @@ pub struct Split<S: Source> {
     pub(crate) bound: Option<S::Position>,
     pub(crate) parents: Vec<String>,
     pub(crate) closed: bool,
+    /// As it was stored. Unset for a split that is being listed.
+    pub(crate) watermark: Level,
 }
 
 impl<S: Source> Split<S> {
@@ -74,6 +77,7 @@ impl<S: Source> Split<S> {
             bound: None,
             parents: Vec::new(),
             closed: false,
+            watermark: Level::UNSET,
         }
     }
 
@@ -138,6 +142,7 @@ impl<S: Source> Clone for Split<S> {
             bound: self.bound.clone(),
             parents: self.parents.clone(),
             closed: self.closed,
+            watermark: self.watermark,
         }
     }
 }
