@@ -1,5 +1,6 @@
 //! Aligned reading, backpressured writing and checkpoints for stream connectors.
 
+pub mod blocking;
 pub mod checkpoint;
 pub mod pipeline;
 pub mod sink;

@@ -103,6 +103,11 @@ impl ProducerBuilder {
         self
     }
 
+    /// Whether the sink [is transactional](Sink::is_transactional), and so needs [`recover`](Self::recover).
+    pub fn is_transactional(&self) -> bool {
+        self.sink.is_transactional()
+    }
+
     /// Connects. Nothing is retried yet, so a wrong address or a missing topic fails promptly.
     pub async fn open(mut self) -> Result<Producer> {
         if self.sink.is_transactional() {

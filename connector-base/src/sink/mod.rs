@@ -1,5 +1,6 @@
 //! Writing: the traits that a sink implements, and the producer that runs it.
 
+mod adapter;
 mod builder;
 mod connector;
 mod dispatcher;
@@ -14,6 +15,7 @@ mod transactional;
 
 use std::sync::Mutex;
 
+pub use adapter::ProducerSink;
 pub use builder::ProducerBuilder;
 pub use connector::{Lane, Outcome, Sink, SinkClient, SinkLimits, Transactions};
 pub use producer::{Producer, Receipt};

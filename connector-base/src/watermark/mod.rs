@@ -1,5 +1,6 @@
 //! Event time: watermarks, idleness and alignment.
 
+mod config;
 mod gate;
 mod group;
 mod level;
@@ -8,6 +9,7 @@ mod settings;
 mod stamper;
 mod tree;
 
+pub use config::WatermarksConfig;
 pub(crate) use gate::{Alignment, Gate, Hold, Turn};
 pub use group::{AlignmentGroup, AlignmentLimit, AlignmentReport};
 pub(crate) use level::{Drift, Level};
