@@ -1,0 +1,284 @@
+//! A job's settings, and the loop that runs it on one worker.
+
+use std::{
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    sync::Arc,
+    task::{Context as TaskContext, Wake, Waker},
+    time::Duration,
+};
+
+use connector_base::{
+    ByteSize, Error, ErrorKind, Record, Result, SourceReader, blocking, checkpoint::Checkpoints,
+    source::ReaderBuilder,
+};
+use futures::{FutureExt, future::LocalBoxFuture};
+use timely::{
+    dataflow::operators::core::UnorderedInput, scheduling::SyncActivator, worker::Worker,
+};
+use tokio::runtime::Handle;
+
+use crate::{
+    Context, Stream, Time,
+    leader::Leader,
+    link::{Down, End, LEADER, Link, NO_OPERATOR, Up},
+    member::{Member, PATIENCE},
+    state::States,
+    store::{self, Store},
+};
+
+/// Sources, a dataflow and checkpoints, as one worker runs them. Make the same one on every worker.
+pub struct Job {
+    sources: ReaderBuilder,
+    checkpoints: Option<Checkpoints>,
+    in_flight: ByteSize,
+    allow_dropped_state: bool,
+    runtime: Option<Handle>,
+    shutdown: Option<LocalBoxFuture<'static, ()>>,
+}
+
+/// What one worker did in a run.
+#[derive(Debug, Clone)]
+pub struct Summary {
+    pub(crate) finished: bool,
+    pub(crate) records: u64,
+    pub(crate) late: u64,
+    pub(crate) checkpoints: u64,
+}
+
+impl Summary {
+    /// Whether the input ended. Otherwise the job was shut down.
+    pub fn is_finished(&self) -> bool {
+        self.finished
+    }
+
+    /// The records that this worker read.
+    pub fn records_in(&self) -> u64 {
+        self.records
+    }
+
+    /// How many of those were at or before the watermark.
+    pub fn late(&self) -> u64 {
+        self.late
+    }
+
+    /// How many checkpoints were stored.
+    pub fn checkpoints(&self) -> u64 {
+        self.checkpoints
+    }
+}
+
+impl Job {
+    /// A job that spreads the splits of `sources` over the workers. The reader's settings apply to
+    /// each worker, except that the job sets the runtime, the group and what is restored.
+    pub fn new(sources: ReaderBuilder) -> Self {
+        Self {
+            sources,
+            checkpoints: None,
+            in_flight: ByteSize::mib(16),
+            allow_dropped_state: false,
+            runtime: None,
+            shutdown: None,
+        }
+    }
+
+    /// Takes checkpoints, and goes on from the last. Only worker 0 needs to reach the location.
+    #[must_use]
+    pub fn checkpoints(mut self, checkpoints: impl Into<Option<Checkpoints>>) -> Self {
+        self.checkpoints = checkpoints.into();
+        self
+    }
+
+    /// A worker stops reading while this much of what it read is still in the dataflow. The last
+    /// batch may run over. Default: 16 MiB.
+    #[must_use]
+    pub fn in_flight(mut self, limit: ByteSize) -> Self {
+        self.in_flight = limit;
+        self
+    }
+
+    /// Drops the stored state of a source, operator or sink that is gone, in place of refusing it.
+    #[must_use]
+    pub fn allow_dropped_state(mut self, allow: bool) -> Self {
+        self.allow_dropped_state = allow;
+        self.sources = self.sources.allow_dropped_state(allow);
+        self
+    }
+
+    /// The runtime for I/O, with I/O and time enabled. Default: a thread for each worker.
+    #[must_use]
+    pub fn runtime(mut self, runtime: Handle) -> Self {
+        self.runtime = Some(runtime);
+        self
+    }
+
+    /// When `signal` is ready on any worker, all flush, take a checkpoint and return, with no end
+    /// of input. It is polled within the job's runtime, so it may use Tokio.
+    #[must_use]
+    pub fn shutdown_on(mut self, signal: impl Future<Output = ()> + 'static) -> Self {
+        self.shutdown = Some(signal.boxed_local());
+        self
+    }
+
+    /// Has `build` make a dataflow on this worker's records, and steps the worker until the job
+    /// ends. The worker's other dataflows run meanwhile.
+    ///
+    /// An error or a panic on one worker is an error on all the others. To go on after one, start
+    /// every process again.
+    pub fn run(
+        self,
+        worker: &mut Worker,
+        build: impl FnOnce(Stream<'_, Record>, &mut Context) -> Result<()>,
+    ) -> Result<Summary> {
+        let (mut link, dataflow) = (Link::new(worker), worker.next_dataflow_index());
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.host(worker, &mut link, build)));
+        // If timely itself has lost a peer, this panics too, and the first panic says more.
+        let _ = catch_unwind(AssertUnwindSafe(|| {
+            match &outcome {
+                Ok(Ok(_)) => {}
+                Ok(Err(error)) => link.fail(error),
+                Err(_) => link.fail(&Error::new(ErrorKind::Other, "it panicked")),
+            }
+            worker.drop_dataflow(dataflow);
+        }));
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
+    fn host(
+        mut self,
+        worker: &mut Worker,
+        link: &mut Link,
+        build: impl FnOnce(Stream<'_, Record>, &mut Context) -> Result<()>,
+    ) -> Result<Summary> {
+        let limit = usize::try_from(self.in_flight.as_u64()).unwrap_or(usize::MAX);
+        if limit == 0 {
+            let message = "the in-flight limit can't be zero; the default is 16 MiB";
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        let (runtime, _own_runtime) = match self.runtime.take() {
+            Some(runtime) => (runtime, None),
+            None => blocking::Runtime::start().map(|own| (own.handle(), Some(own)))?,
+        };
+        self.sources = self.sources.runtime(runtime.clone());
+        if worker.peers() > 1 {
+            self.sources = self.sources.remote_group(worker.index());
+        }
+        let (mut leader, reader, mut context) = if worker.index() == LEADER {
+            let (leader, reader) = self.lead(&runtime, link)?;
+            (Some(leader), reader, await_start(worker, link, &runtime)?.1)
+        } else {
+            let (snapshot, context) = await_start(worker, link, &runtime)?;
+            let opening = self.sources.clone().restore(snapshot).open_assigned();
+            (None, wait_for(&runtime, opening)?, context)
+        };
+
+        let dataflow = worker.next_dataflow_index();
+        let input = worker.dataflow_named::<Time, _, _>("Job", |scope| {
+            let (input, records) = scope.new_unordered_input();
+            build(records, &mut context).map(|()| input)
+        })?;
+        context.seal(self.allow_dropped_state)?;
+        // A probe shows an empty frontier until it has run.
+        worker.step();
+
+        let mut member = Member::new(reader, context, input, limit);
+        let waker = waker(worker, &NO_OPERATOR);
+        let cx = &mut TaskContext::from_waker(&waker);
+        loop {
+            link.receive()?;
+            self.watch_for_shutdown(cx, &runtime, link);
+            if let Some(leader) = &mut leader {
+                leader.step(cx, link)?;
+            }
+            let busy = member.step(cx, link)? || link.has_unread();
+            match member.end() {
+                Some(End::Finished) if worker.installed_dataflows().contains(&dataflow) => {}
+                Some(_) => break,
+                None => {}
+            }
+            worker.step_or_park(Some(if busy { Duration::ZERO } else { PATIENCE }));
+        }
+        let summary = member.summary();
+        wait_for(&runtime, member.reader.close().map(Ok))?;
+        Ok(summary)
+    }
+
+    /// Restores, lists the splits, and tells every worker what it starts from.
+    fn lead(&mut self, runtime: &Handle, link: &mut Link) -> Result<(Leader, SourceReader)> {
+        let (coordinator, restored) = wait_for(runtime, store::open(self.checkpoints.take()))?;
+        let stored = restored.snapshot.into_iter();
+        let sources = stored.fold(self.sources.clone(), ReaderBuilder::restore);
+        let enumerator = wait_for(runtime, sources.clone().open_enumerator())?;
+        let mut reader = wait_for(runtime, sources.open_assigned())?;
+
+        let names = restored.states.keys().map(|it| (it.clone(), Vec::new()));
+        let mut shares = vec![names.collect::<States>(); link.peers()];
+        for (name, parts) in restored.states {
+            for part in parts {
+                let worker = (part.route() % link.peers() as u64) as usize;
+                shares[worker].entry(name.clone()).or_default().push(part);
+            }
+        }
+        let (snapshot, stores) = (reader.snapshot()?, coordinator.is_some());
+        for (worker, states) in shares.into_iter().enumerate() {
+            let snapshot = snapshot.clone();
+            link.send_down(worker, Down::Start { snapshot, stores }, states);
+        }
+        let store = Store::start(coordinator, runtime);
+        Ok((Leader::new(enumerator, store, link.peers()), reader))
+    }
+
+    fn watch_for_shutdown(&mut self, cx: &mut TaskContext<'_>, runtime: &Handle, link: &mut Link) {
+        let signalled = self.shutdown.take_if(|signal| {
+            let _context = runtime.enter();
+            signal.poll_unpin(cx).is_ready()
+        });
+        if signalled.is_some() {
+            link.tell_leader(Up::ShutDown);
+        }
+    }
+}
+
+fn await_start(
+    worker: &mut Worker,
+    link: &mut Link,
+    runtime: &Handle,
+) -> Result<(connector_base::source::Snapshot, Context)> {
+    loop {
+        link.receive()?;
+        if let Some((Down::Start { snapshot, stores }, states)) = link.downs.pop_front() {
+            return Ok((snapshot, Context::new(runtime.clone(), states, stores)));
+        }
+        worker.step_or_park(None);
+    }
+}
+
+/// Runs `work` on the runtime, and blocks until it is done.
+pub(crate) fn wait_for<T: Send + 'static>(
+    runtime: &Handle,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    futures::executor::block_on(runtime.spawn(work)).map_err(Error::other)?
+}
+
+/// A waker that has `worker` run the operator at `address`.
+pub(crate) fn waker(worker: &Worker, address: &[usize]) -> Waker {
+    struct Activate(SyncActivator);
+    impl Wake for Activate {
+        fn wake(self: Arc<Self>) {
+            // It fails only when the worker is gone.
+            let _ = self.0.activate();
+        }
+    }
+    Arc::new(Activate(worker.sync_activator_for(address.to_vec()))).into()
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job")
+            .field("sources", &self.sources)
+            .field("checkpoints", &self.checkpoints)
+            .field("in_flight", &self.in_flight)
+            .finish_non_exhaustive()
+    }
+}

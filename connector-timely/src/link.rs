@@ -1,0 +1,217 @@
+//! What workers tell each other, on a timely channel outside the dataflow's progress tracking.
+//!
+//! Messages from one worker to another keep their order, which checkpoints rely on. None piles up:
+//! each follows from a batch, and readers stop while any worker is behind.
+
+use std::{collections::VecDeque, rc::Rc};
+
+use connector_base::{
+    Bytes, Error, ErrorKind, Result, SplitId,
+    source::{Snapshot, SplitState},
+    watermark::{AlignmentLimit, AlignmentReport},
+};
+use serde::{Deserialize, Serialize};
+use timely::{
+    Bincode,
+    communication::{Pull, Push},
+    worker::Worker,
+};
+
+use crate::state::States;
+
+/// The worker that finds splits, aligns the readers and stores checkpoints.
+pub(crate) const LEADER: usize = 0;
+
+/// An address that no dataflow has. Activating it only keeps the worker from parking.
+pub(crate) const NO_OPERATOR: [usize; 1] = [usize::MAX];
+
+/// From any worker to the leader. `changes` counts the [`Down::Changes`] that it has had.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Up {
+    Report {
+        report: AlignmentReport,
+        changes: u64,
+    },
+    Finished {
+        splits: Vec<SplitState>,
+        changes: u64,
+    },
+    /// It has emitted enough in this round.
+    EndRound(u64),
+    EndOfInput,
+    ShutDown,
+    /// Its share of the checkpoint. Its operators' state comes with it.
+    Share(Snapshot),
+}
+
+/// From the leader to a worker.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Down {
+    /// The snapshot has the restored watermark and no split. The restored state comes with it.
+    Start {
+        snapshot: Snapshot,
+        stores: bool,
+    },
+    Changes {
+        retire: Vec<SplitId>,
+        assign: Vec<SplitState>,
+    },
+    NoMoreSplits,
+    Limit(AlignmentLimit),
+    NextRound,
+    /// Ends the epoch. After the last one nothing more is read.
+    Cut {
+        last: bool,
+    },
+    /// The checkpoint is over, stored or not, and so may the job be.
+    Settled {
+        stored: bool,
+        end: Option<End>,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum End {
+    Finished,
+    Suspended,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Message {
+    Up(Up),
+    Down(Down),
+    Failed { kind: String, text: String },
+}
+
+/// Timely's codec isn't self-describing, as positions need, so the message inside is JSON.
+#[derive(Serialize, Deserialize)]
+struct Frame {
+    from: usize,
+    message: Bytes,
+    states: States,
+}
+
+pub(crate) struct Link {
+    index: usize,
+    peers: Vec<Box<dyn Push<Bincode<Frame>>>>,
+    inbox: Box<dyn Pull<Bincode<Frame>>>,
+    pub(crate) ups: VecDeque<(usize, Up, States)>,
+    pub(crate) downs: VecDeque<(Down, States)>,
+    /// Another worker has failed, and has told everyone.
+    peer_failed: bool,
+}
+
+impl Link {
+    pub(crate) fn new(worker: &Worker) -> Self {
+        let (peers, inbox) = worker.allocate(worker.new_identifier(), Rc::new(NO_OPERATOR));
+        Self {
+            index: worker.index(),
+            peers,
+            inbox,
+            ups: VecDeque::new(),
+            downs: VecDeque::new(),
+            peer_failed: false,
+        }
+    }
+
+    pub(crate) fn peers(&self) -> usize {
+        self.peers.len()
+    }
+
+    pub(crate) fn tell_leader(&mut self, message: Up) {
+        self.send_up(message, States::new());
+    }
+
+    pub(crate) fn send_up(&mut self, message: Up, states: States) {
+        if self.index == LEADER {
+            self.ups.push_back((LEADER, message, states));
+        } else {
+            self.send(LEADER, &Message::Up(message), states);
+        }
+    }
+
+    pub(crate) fn tell(&mut self, worker: usize, message: Down) {
+        self.send_down(worker, message, States::new());
+    }
+
+    pub(crate) fn tell_all(&mut self, message: impl Fn() -> Down) {
+        (0..self.peers()).for_each(|worker| self.tell(worker, message()));
+    }
+
+    pub(crate) fn send_down(&mut self, worker: usize, message: Down, states: States) {
+        if worker == self.index {
+            self.downs.push_back((message, states));
+        } else {
+            self.send(worker, &Message::Down(message), states);
+        }
+    }
+
+    /// Stops the other workers, which would otherwise wait for this one for ever.
+    pub(crate) fn fail(&mut self, error: &Error) {
+        if self.peer_failed {
+            return;
+        }
+        let (kind, text) = (format!("{:?}", error.kind()), format!("{error:#}"));
+        let (message, index) = (Message::Failed { kind, text }, self.index);
+        for worker in (0..self.peers()).filter(|worker| *worker != index) {
+            self.send(worker, &message, States::new());
+        }
+    }
+
+    fn send(&mut self, worker: usize, message: &Message, states: States) {
+        let json = serde_json::to_vec(message).expect("messages have only string keys");
+        let frame = Frame {
+            from: self.index,
+            message: json.into(),
+            states,
+        };
+        self.peers[worker].send(frame.into());
+        self.peers[worker].done();
+    }
+
+    /// Sorts what has arrived into `ups` and `downs`. Another worker's failure is an error here too.
+    pub(crate) fn receive(&mut self) -> Result<()> {
+        while let Some(Bincode { payload: frame }) = self.inbox.recv() {
+            let from = frame.from;
+            let message = serde_json::from_slice(&frame.message).map_err(|cause| {
+                let message = format!("worker {from} can't be understood; run one build on all");
+                Error::new(ErrorKind::InvalidData, message).with_source(cause)
+            })?;
+            match message {
+                Message::Up(up) => self.ups.push_back((from, up, frame.states)),
+                Message::Down(down) => self.downs.push_back((down, frame.states)),
+                Message::Failed { kind, text } => {
+                    self.peer_failed = true;
+                    let text = format!("worker {from} failed: {text}");
+                    return Err(Error::new(kind_named(&kind), text));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_unread(&self) -> bool {
+        !self.ups.is_empty() || !self.downs.is_empty()
+    }
+}
+
+fn kind_named(name: &str) -> ErrorKind {
+    use ErrorKind as K;
+    let kinds = [
+        K::Config,
+        K::Authentication,
+        K::NotFound,
+        K::Throttled,
+        K::Unavailable,
+        K::DataLoss,
+        K::Fenced,
+        K::Aborted,
+        K::CorruptState,
+        K::TooLarge,
+        K::InvalidData,
+        K::Io,
+        K::Closed,
+    ];
+    let named = kinds.into_iter().find(|kind| format!("{kind:?}") == name);
+    named.unwrap_or(K::Other)
+}

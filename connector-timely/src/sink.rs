@@ -1,0 +1,199 @@
+//! Writes a stream through a producer.
+
+use std::{
+    collections::VecDeque,
+    task::{Context as TaskContext, Poll, Waker, ready},
+};
+
+use connector_base::{Error, ErrorKind, Producer, Record, Result, sink::ProducerBuilder};
+use futures::{FutureExt, future::BoxFuture};
+use timely::{
+    container::CapacityContainerBuilder,
+    dataflow::{channels::pact::Pipeline, operators::Operator},
+};
+
+use crate::{
+    Context, StateHook, StatePart, Stream, Time,
+    epochs::{Epochs, hold},
+    job::{wait_for, waker},
+};
+
+impl Context {
+    /// Ends a branch in a sink. Each worker writes the records that it has, through its own producer.
+    ///
+    /// A checkpoint completes only when all before it is acknowledged, and a full producer stops
+    /// the readers. The sink's state is stored under `name` and the worker's number, so workers
+    /// can't share a file. A worker that gets no record may pass `None`.
+    ///
+    /// A transactional sink is refused, since it takes a single writer.
+    pub fn write(
+        &mut self,
+        name: &str,
+        records: Stream<'_, Record>,
+        producer: impl Into<Option<ProducerBuilder>>,
+    ) -> Result<()> {
+        let (scope, what) = (records.scope(), format!("the sink {name:?}"));
+        let (hook, failure) = (self.hook_of("sink", name)?, self.failure());
+        let writer = Writer::open(self, producer.into(), hook, scope.index() as u64);
+        let mut writer = Some(writer.map_err(|error| error.context(&what))?);
+        type Nothing = CapacityContainerBuilder<Vec<()>>;
+        let done = records.unary_frontier::<Nothing, _, _, _>(Pipeline, name, |held, info| {
+            let waker: Waker = waker(scope.worker(), &info.address);
+            let mut capability = Some(held);
+            move |(input, frontier), _| {
+                input.for_each(|time, data| {
+                    if let Some(writer) = &mut writer {
+                        writer.take(Time::meet(time.stamp().iter()), std::mem::take(data));
+                    }
+                });
+                let Some(running) = &mut writer else { return };
+                let frontier = Time::meet(frontier.frontier().iter());
+                match running.poll(&mut TaskContext::from_waker(&waker), frontier) {
+                    Poll::Ready(Err(error)) => {
+                        failure.report(error.context(&what));
+                        writer = None;
+                    }
+                    Poll::Ready(Ok(())) => hold(&mut capability, running.earliest(frontier)),
+                    // The last flush comes after the frontier is empty, and the job waits for it.
+                    Poll::Pending => {
+                        if let Some(earliest) = running.earliest(frontier) {
+                            hold(&mut capability, Some(earliest));
+                        }
+                    }
+                }
+            }
+        });
+        self.probe(done);
+        Ok(())
+    }
+}
+
+struct Writer {
+    producer: Option<Producer>,
+    worker: u64,
+    hook: StateHook,
+    /// The state of workers that this run doesn't have, kept for when they return.
+    carried: Vec<StatePart>,
+    epochs: Epochs<Record>,
+    /// Records that the producer hasn't been offered, with their earliest time.
+    queue: (VecDeque<Record>, Option<Time>),
+    work: Work,
+}
+
+enum Work {
+    None,
+    /// With the earliest time of its records.
+    Feeding(BoxFuture<'static, Result<()>>, Option<Time>),
+    /// With the epoch.
+    Saving(BoxFuture<'static, Result<Vec<u8>>>, u64),
+}
+
+impl Writer {
+    fn open(
+        context: &Context,
+        settings: Option<ProducerBuilder>,
+        hook: StateHook,
+        worker: u64,
+    ) -> Result<Self> {
+        let (mut carried, mut producer) = (hook.take_restored(), None);
+        if let Some(mut settings) = settings {
+            if settings.is_transactional() {
+                let message = "it is transactional, and timely's workers can't commit as one; \
+                               write at least once, or run it in a `Pipeline`";
+                return Err(Error::new(ErrorKind::Config, message));
+            }
+            for own in carried.extract_if(.., |part| part.route() == worker) {
+                settings = settings.restore(own.bytes().to_vec());
+            }
+            let opening = settings.runtime(context.runtime.clone()).open();
+            producer = Some(wait_for(&context.runtime, opening)?);
+        }
+        Ok(Self {
+            producer,
+            worker,
+            hook,
+            carried,
+            epochs: Epochs::new(),
+            queue: Default::default(),
+            work: Work::None,
+        })
+    }
+
+    fn take(&mut self, time: Option<Time>, records: Vec<Record>) {
+        if let Some(records) = self.epochs.admit(time, records) {
+            self.enqueue(time, records);
+        }
+    }
+
+    fn enqueue(&mut self, time: Option<Time>, records: Vec<Record>) {
+        let (queue, earliest) = &mut self.queue;
+        if queue.is_empty() {
+            *queue = records.into();
+        } else {
+            queue.extend(records);
+        }
+        *earliest = Time::meet(earliest.iter().chain(&time));
+    }
+
+    /// The earliest time of any record that the producer has yet to accept.
+    fn earliest(&self, frontier: Option<Time>) -> Option<Time> {
+        let feeding = match &self.work {
+            Work::Feeding(_, time) => *time,
+            Work::None | Work::Saving(..) => None,
+        };
+        let times = [self.epochs.earliest(frontier), self.queue.1, feeding];
+        Time::meet(times.iter().flatten())
+    }
+
+    /// Ready when there is nothing to do until more input or progress comes.
+    fn poll(&mut self, cx: &mut TaskContext<'_>, frontier: Option<Time>) -> Poll<Result<()>> {
+        loop {
+            match &mut self.work {
+                Work::None => {}
+                Work::Feeding(feeding, _) => ready!(feeding.poll_unpin(cx))?,
+                Work::Saving(saving, epoch) => {
+                    let (epoch, state) = (*epoch, ready!(saving.poll_unpin(cx))?);
+                    self.save(epoch, state);
+                }
+            }
+            self.work = Work::None;
+            let (producer, (mut records, time)) =
+                (self.producer.clone(), std::mem::take(&mut self.queue));
+            self.work = if !records.is_empty() {
+                let producer = producer.ok_or_else(no_producer)?;
+                Work::Feeding(
+                    async move { producer.feed(&mut records).await }.boxed(),
+                    time,
+                )
+            } else if let Some(epoch) = self.epochs.ended(frontier) {
+                Work::Saving(prepare(producer).boxed(), epoch)
+            } else {
+                return Poll::Ready(Ok(()));
+            };
+        }
+    }
+
+    fn save(&mut self, epoch: u64, state: Vec<u8>) {
+        let own = (!state.is_empty()).then(|| StatePart::new(self.worker, state));
+        let parts = self.carried.iter().cloned().chain(own);
+        self.hook.save(epoch, parts.collect());
+        let time = self.epochs.earliest(None);
+        for records in self.epochs.advance(epoch) {
+            self.enqueue(time, records);
+        }
+    }
+}
+
+async fn prepare(producer: Option<Producer>) -> Result<Vec<u8>> {
+    let Some(producer) = producer else {
+        return Ok(Vec::new());
+    };
+    let state = producer.prepare().await?;
+    producer.sync().await?;
+    Ok(state)
+}
+
+fn no_producer() -> Error {
+    let message = "records reached a worker that has no producer for it; exchange them first";
+    Error::new(ErrorKind::Config, message)
+}

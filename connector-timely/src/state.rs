@@ -1,0 +1,169 @@
+//! Operators' state: how it joins a checkpoint, and how it is stored.
+
+use std::{cell::RefCell, collections::BTreeMap, fmt, rc::Rc};
+
+use bytes::{Buf, BufMut};
+use connector_base::{Bytes, Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+
+const VERSION: u8 = 1;
+
+/// The parts of each hook, by its stored name.
+pub(crate) type States = BTreeMap<String, Vec<StatePart>>;
+
+/// A piece of an operator's state that stays together when the number of workers changes.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StatePart {
+    route: u64,
+    bytes: Bytes,
+}
+
+impl StatePart {
+    /// A part that a restore gives to worker `route % workers`, as timely's `Exchange` does with a
+    /// record of that route. Several parts may have one route.
+    pub fn new(route: u64, bytes: impl Into<Bytes>) -> Self {
+        let bytes = bytes.into();
+        Self { route, bytes }
+    }
+
+    /// The route.
+    pub fn route(&self) -> u64 {
+        self.route
+    }
+
+    /// The state.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+}
+
+impl fmt::Debug for StatePart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "StatePart({}, {} bytes)", self.route, self.bytes.len())
+    }
+}
+
+/// Puts the state of an operator of your own in the job's checkpoints. From [`Context::hook`](crate::Context::hook).
+///
+/// The operator must [`save`](Self::save) each time that its input frontier passes an
+/// [epoch](crate::Time::epoch), and keep input of a later epoch aside until then. Every checkpoint
+/// waits for it. [`Context::keyed`](crate::Context::keyed) does all this for you.
+#[derive(Debug, Clone)]
+pub struct StateHook(Rc<RefCell<Hooked>>);
+
+#[derive(Debug)]
+struct Hooked {
+    restored: Vec<StatePart>,
+    saved: Option<(u64, Vec<StatePart>)>,
+    stores: bool,
+}
+
+impl StateHook {
+    pub(crate) fn new(restored: Vec<StatePart>, stores: bool) -> Self {
+        Self(Rc::new(RefCell::new(Hooked {
+            restored,
+            saved: None,
+            stores,
+        })))
+    }
+
+    /// The restored parts that belong on this worker. A second call gives none.
+    pub fn take_restored(&self) -> Vec<StatePart> {
+        std::mem::take(&mut self.0.borrow_mut().restored)
+    }
+
+    /// Whether saved parts are stored. If not, as in a job with no checkpoints, save none.
+    pub fn is_stored(&self) -> bool {
+        self.0.borrow().stores
+    }
+
+    /// Gives this worker's whole state, as of all input up to and including `epoch`.
+    ///
+    /// Once the input frontier is empty, pass `u64::MAX`: that state stands for all later epochs.
+    pub fn save(&self, epoch: u64, parts: Vec<StatePart>) {
+        self.0.borrow_mut().saved = Some((epoch, parts));
+    }
+
+    pub(crate) fn has_saved(&self, epoch: u64) -> bool {
+        let hooked = self.0.borrow();
+        matches!(hooked.saved, Some((saved, _)) if saved >= epoch)
+    }
+
+    pub(crate) fn take_saved(&self) -> Vec<StatePart> {
+        match &mut self.0.borrow_mut().saved {
+            Some((u64::MAX, parts)) => parts.clone(),
+            saved => saved.take().map(|(_, parts)| parts).unwrap_or_default(),
+        }
+    }
+
+    pub(crate) fn stop_storing(&self) {
+        self.0.borrow_mut().stores = false;
+    }
+}
+
+/// A version byte, and then each part's route, length and bytes. Numbers are 64-bit big-endian.
+pub(crate) fn encode(parts: &[StatePart]) -> Vec<u8> {
+    let size: usize = parts.iter().map(|part| 16 + part.bytes.len()).sum();
+    let mut stored = Vec::with_capacity(1 + size);
+    stored.put_u8(VERSION);
+    for part in parts {
+        stored.put_u64(part.route);
+        stored.put_u64(part.bytes.len() as u64);
+        stored.put_slice(&part.bytes);
+    }
+    stored
+}
+
+pub(crate) fn decode(mut stored: Bytes) -> Result<Vec<StatePart>> {
+    let damaged = || {
+        let message = "it is cut short; restore an earlier checkpoint";
+        Error::new(ErrorKind::CorruptState, message)
+    };
+    check_version(stored.try_get_u8().map_err(|_| damaged())?, VERSION)?;
+    let mut parts = Vec::new();
+    while stored.has_remaining() {
+        let route = stored.try_get_u64().map_err(|_| damaged())?;
+        let size = stored.try_get_u64().ok().and_then(|it| it.try_into().ok());
+        let size = size.filter(|size| *size <= stored.len());
+        parts.push(StatePart::new(
+            route,
+            stored.split_to(size.ok_or_else(damaged)?),
+        ));
+    }
+    Ok(parts)
+}
+
+pub(crate) fn check_version(stored: u8, known: u8) -> Result<()> {
+    if stored == known {
+        return Ok(());
+    }
+    let message = format!(
+        "it has format version {stored}, and this release reads {known}; \
+         use the release that wrote it, or a later one"
+    );
+    Err(Error::new(ErrorKind::CorruptState, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VERSION_1: &[u8] =
+        b"\x01\0\0\0\0\0\0\x01\x02\0\0\0\0\0\0\0\x02hi\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
+
+    #[test]
+    fn version_1_is_written_and_read() {
+        let parts = [StatePart::new(258, "hi"), StatePart::new(0, "")];
+        assert_eq!(encode(&parts), VERSION_1);
+        assert_eq!(decode(VERSION_1.into()).unwrap(), parts);
+    }
+
+    #[test]
+    fn a_newer_or_torn_form_is_refused() {
+        let torn = [0, 5, 12, 18].map(|length| &VERSION_1[..length]);
+        for stored in torn.into_iter().chain([&b"\x02"[..]]) {
+            let error = decode(stored.into()).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::CorruptState);
+        }
+    }
+}
