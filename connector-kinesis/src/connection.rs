@@ -57,7 +57,7 @@ impl Connection {
             "region" => self.region = Some(value.into()),
             "endpoint" => self.endpoint = Some(value.into()),
             "profile" => self.profile = Some(value.into()),
-            "request_timeout_ms" => self.request_timeout = options::millis(key, value)?,
+            "request_timeout" => self.request_timeout = options::duration(key, value)?,
             _ => return Ok(false),
         }
         Ok(true)

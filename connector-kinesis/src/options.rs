@@ -18,8 +18,10 @@ pub(crate) fn flag(key: &str, value: &str) -> Result<bool> {
     parse(key, value, "true or false")
 }
 
-pub(crate) fn millis(key: &str, value: &str) -> Result<Duration> {
-    parse(key, value, "a number of milliseconds").map(Duration::from_millis)
+pub(crate) fn duration(key: &str, value: &str) -> Result<Duration> {
+    let expected = "a duration like 500ms or 1m";
+    let signed: jiff::SignedDuration = parse(key, value, expected)?;
+    signed.try_into().map_err(|_| wrong(key, value, expected))
 }
 
 /// `fan-out`, `fan.out` and `fan_out` are one key.
@@ -30,7 +32,7 @@ pub(crate) fn normalize(key: &str) -> String {
 pub(crate) fn unknown(key: &str, known: &str) -> Error {
     let message = format!(
         "{key:?} is not a Kinesis option: use {known}, region, endpoint, profile or \
-         request_timeout_ms"
+         request_timeout"
     );
     Error::new(ErrorKind::Config, message)
 }

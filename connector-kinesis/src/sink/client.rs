@@ -14,7 +14,7 @@ use connector_base::{
     ByteSize, Error, ErrorKind, Record, Result,
     sink::{Lane, Outcome, SinkClient, SinkLimits},
 };
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
     KinesisSink,
@@ -32,6 +32,8 @@ use crate::{
 
 /// The most streams that one sink writes to.
 const MAX_STREAMS: usize = 10_000;
+/// The most calls in flight. Over HTTP/1.1 each takes a connection.
+const MAX_CALLS: usize = 256;
 /// The largest record that any stream takes.
 const MAX_RECORD_SIZE: usize = 10 * MIB;
 /// How long a send waits for its shard's rate before it hands the records back to wait again.
@@ -44,6 +46,7 @@ pub(super) struct Client {
     routing_version: Arc<AtomicU64>,
     /// Spreads records that have no key.
     turn: AtomicUsize,
+    calls: Semaphore,
     warnings: Warnings,
     sent_entries: metrics::Counter,
     throttled_entries: metrics::Counter,
@@ -74,6 +77,7 @@ impl Client {
             streams: Mutex::default(),
             routing_version: Arc::default(),
             turn: AtomicUsize::new(fastrand::usize(..)),
+            calls: Semaphore::new(MAX_CALLS),
             warnings: Warnings::default(),
             sent_entries: counter("connector_kinesis_entries_total"),
             throttled_entries: counter("connector_kinesis_throttled_entries_total"),
@@ -137,6 +141,7 @@ impl Client {
     async fn put(&self, to: &Destination, request: &mut Request) -> Result<Vec<Reply<String>>> {
         let entries = std::mem::take(&mut request.entries);
         let sent = entries.len();
+        let _turn = self.calls.acquire().await;
         self.sent_entries.increment(sent as u64);
         let results = match self.api.put_records(&to.stream, entries).await {
             Ok(results) if results.len() == sent => {

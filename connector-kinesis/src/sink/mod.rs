@@ -127,7 +127,7 @@ impl KinesisSink {
     ///
     /// It is called more than once for a record, and must give the same answer each time.
     #[must_use]
-    pub fn partitioner(
+    pub fn partition_key_by(
         mut self,
         choose: impl Fn(&Record) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
@@ -139,7 +139,7 @@ impl KinesisSink {
     ///
     /// It is called more than once for a record, and must give the same answer each time.
     #[must_use]
-    pub fn explicit_hash_key(
+    pub fn hash_key_by(
         mut self,
         choose: impl Fn(&Record) -> Option<u128> + Send + Sync + 'static,
     ) -> Self {
@@ -152,7 +152,7 @@ impl KinesisSink {
     ///
     /// It is called more than once for a record, and must give the same answer each time.
     #[must_use]
-    pub fn target_stream(
+    pub fn stream_by(
         mut self,
         choose: impl Fn(&Record) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
@@ -162,9 +162,9 @@ impl KinesisSink {
 
     /// A setting as text. An unknown key or a wrong value is an error at connect.
     ///
-    /// The keys are `aggregate`, `ordered`, `linger_ms`, `default_partition_key`, `base64_keys`,
+    /// The keys are `aggregate`, `ordered`, `linger`, `default_partition_key`, `base64_keys`,
     /// `shard_records_per_second`, `shard_bytes_per_second`, `region`, `endpoint`, `profile` and
-    /// `request_timeout_ms`.
+    /// `request_timeout`.
     #[must_use]
     pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         if let Err(error) = self.set_option(&options::normalize(&key.into()), &value.into()) {
@@ -177,7 +177,7 @@ impl KinesisSink {
         match key {
             "aggregate" => self.aggregate = options::flag(key, value)?,
             "ordered" => self.ordered = options::flag(key, value)?,
-            "linger_ms" => self.linger = options::millis(key, value)?,
+            "linger" => self.linger = options::duration(key, value)?,
             "default_partition_key" => self.routing.default_key = Some(value.into()),
             "base64_keys" => self.routing.base64_keys = options::flag(key, value)?,
             "shard_records_per_second" => {
@@ -188,7 +188,7 @@ impl KinesisSink {
             }
             _ if self.connection.set_option(key, value)? => {}
             _ => {
-                let known = "aggregate, ordered, linger_ms, default_partition_key, base64_keys, \
+                let known = "aggregate, ordered, linger, default_partition_key, base64_keys, \
                              shard_records_per_second, shard_bytes_per_second";
                 return Err(options::unknown(key, known));
             }

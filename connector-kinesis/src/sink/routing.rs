@@ -90,7 +90,7 @@ impl Routing {
             (None, Some(key)) if self.base64_keys => Cow::Owned(STANDARD.encode(key)),
             (None, Some(key)) => Cow::Borrowed(str::from_utf8(key).map_err(|cause| {
                 let message = "a Kinesis partition key must be UTF-8, and this record's key \
-                               isn't: set base64_keys, or a partitioner";
+                               isn't: set base64_keys, or use partition_key_by";
                 Error::new(ErrorKind::InvalidData, message).with_source(cause)
             })?),
             (None, None) => Cow::Borrowed(""),
@@ -98,7 +98,7 @@ impl Routing {
         if key.len() > MAX_KEY_CHARACTERS && key.chars().count() > MAX_KEY_CHARACTERS {
             let message = format!(
                 "a partition key of {} characters is over Kinesis's limit of \
-                 {MAX_KEY_CHARACTERS}: shorten it, or set a partitioner",
+                 {MAX_KEY_CHARACTERS}: shorten it, or use partition_key_by",
                 key.chars().count()
             );
             return Err(Error::new(ErrorKind::TooLarge, message));

@@ -103,13 +103,14 @@ impl Cursor {
         };
         self.shared.lose(&self.shard, &what)?;
         self.approach = Approach::Direct;
-        self.confirm(fetch);
+        self.confirm(self.shared.api.now(), fetch);
         Ok(())
     }
 
-    /// Stores that nothing unread has arrived so far.
-    fn confirm(&mut self, fetch: &mut Fetch<KinesisPosition>) {
-        self.progress.position.complete_to = Some(self.shared.api.now());
+    /// Stores that nothing unread arrived before `time`.
+    fn confirm(&mut self, time: Timestamp, fetch: &mut Fetch<KinesisPosition>) {
+        let complete_to = &mut self.progress.position.complete_to;
+        *complete_to = Some(time).max(*complete_to);
         fetch.advance(self.progress.position.clone());
     }
 
@@ -137,6 +138,10 @@ impl Cursor {
             } else if first.is_some() || delivery.then != Then::More {
                 self.lose_expired(fetch)?;
             }
+        } else if self.progress.may_have_lost(self.horizon()) {
+            // The reply shows that much time has passed, as after the machine was suspended.
+            self.feed.reset();
+            return Ok(None);
         }
         Ok(Some(delivery))
     }
@@ -194,7 +199,7 @@ impl Cursor {
             let what = format!("{shard} has expired, with any records after {position}");
             self.shared.lose(shard, &what)?;
         }
-        self.confirm(fetch);
+        self.confirm(self.shared.api.now(), fetch);
         fetch.set_status(FetchStatus::Closed);
         Ok(())
     }
@@ -278,14 +283,14 @@ impl SplitCursor<KinesisPosition> for Cursor {
                 Then::More => FetchStatus::Behind,
                 Then::NearTip => FetchStatus::CaughtUp,
                 Then::Tip => {
-                    self.confirm(fetch);
+                    self.confirm(delivery.asked, fetch);
                     fetch.set_lag(0);
                     self.at_tip(delivery.asked)
                 }
                 Then::End(children) => {
                     let children = children.into_iter().map(|child| (child.id.clone(), child));
                     self.shared.named().extend(children);
-                    self.confirm(fetch);
+                    self.confirm(delivery.asked, fetch);
                     FetchStatus::Closed
                 }
             },

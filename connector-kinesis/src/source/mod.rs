@@ -8,6 +8,8 @@ mod feed;
 mod polling;
 mod position;
 mod progress;
+#[cfg(test)]
+mod tests;
 mod tip;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -145,8 +147,8 @@ impl KinesisSource {
     /// A setting as text. An unknown key or a wrong value is an error at connect.
     ///
     /// The keys are `fan_out`, `skip_lost_records`, `deaggregate`, `start_positions` (as
-    /// `SHARD=POSITION,...`), `poll_interval_ms`, `discovery_interval_ms`, `region`, `endpoint`,
-    /// `profile` and `request_timeout_ms`.
+    /// `SHARD=POSITION,...`), `poll_interval`, `discovery_interval`, `region`, `endpoint`,
+    /// `profile` and `request_timeout`.
     #[must_use]
     pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         if let Err(error) = self.set_option(&options::normalize(&key.into()), &value.into()) {
@@ -164,8 +166,8 @@ impl KinesisSource {
             "fan_out" => self.consumer = Some(value.into()),
             "skip_lost_records" => self.skip_lost_records = options::flag(key, value)?,
             "deaggregate" => self.deaggregate = options::flag(key, value)?,
-            "poll_interval_ms" => self.poll_interval = options::millis(key, value)?,
-            "discovery_interval_ms" => self.discovery_interval = options::millis(key, value)?,
+            "poll_interval" => self.poll_interval = options::duration(key, value)?,
+            "discovery_interval" => self.discovery_interval = options::duration(key, value)?,
             "start_positions" => {
                 for pair in value.split(',') {
                     let wrong = || options::wrong(key, value, "like SHARD=POSITION,...");
@@ -176,7 +178,7 @@ impl KinesisSource {
             _ if self.connection.set_option(key, value)? => {}
             _ => {
                 let known = "fan_out, skip_lost_records, deaggregate, start_positions, \
-                             poll_interval_ms, discovery_interval_ms";
+                             poll_interval, discovery_interval";
                 return Err(options::unknown(key, known));
             }
         }

@@ -93,7 +93,10 @@ impl FromStr for KinesisPosition {
         if text == "oldest" {
             return Ok(Place::Oldest.known_to(None));
         }
-        if let Ok(time) = text.parse() {
+        // A bare number is a sequence number, though it would also read as a Unix time.
+        if text.rfind('-') > Some(0)
+            && let Ok(time) = text.parse()
+        {
             return Ok(Place::Time(time).known_to(None));
         }
         let (sequence, sub_record) = match text.split_once(':') {

@@ -30,7 +30,7 @@ pub(super) struct ShardIterator {
     pub(super) shard: usize,
     /// The lowest record number still to be given.
     pub(super) next: u64,
-    issued: Timestamp,
+    pub(super) issued: Timestamp,
     empty_pages: usize,
 }
 

@@ -123,7 +123,8 @@ impl Subscription {
 
     fn event(&mut self, service: &mut Service) -> Result<Option<Value>, Refusal> {
         let (now, behaviour) = (service.now(), service.behaviour.clone());
-        if self.last_event.is_some() && self.began.elapsed() > behaviour.subscription_lifetime {
+        if self.last_event.is_some() && now > self.iterator.issued + behaviour.subscription_lifetime
+        {
             self.over = true;
             return Ok(None);
         }

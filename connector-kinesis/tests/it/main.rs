@@ -1,0 +1,16 @@
+//! The connector through the real SDK, against the emulator and the stand-in.
+
+#[macro_use]
+mod rig;
+
+mod aggregation;
+mod emulator;
+mod fan_out;
+mod polling;
+mod ranges;
+mod resharding;
+mod retention;
+mod routing;
+mod settings;
+mod suite;
+mod writing;
