@@ -2,6 +2,7 @@
 
 mod acknowledging;
 mod chunks;
+mod faults;
 mod formats;
 mod loss;
 mod peer;
