@@ -4,6 +4,7 @@
 //! The pipeline, watermarks and checkpoints that run them are in [`base`].
 
 mod config;
+mod direct;
 mod native;
 mod settings;
 mod sink;

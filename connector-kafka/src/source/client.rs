@@ -7,14 +7,15 @@ use connector_base::{
     source::{Discovery, Source, SourceClient, SourceContext, Split, SplitReader},
 };
 
-use super::{KafkaSource, NativeReader, ReadPlan, listing::Listing};
+use super::{KafkaSource, ReadPlan, listing::Listing};
 use crate::{
+    direct::PathChoice,
     native::{self, Config, Kind},
     settings::{Role, refuse},
 };
 
 pub(super) struct Client {
-    plan: Arc<ReadPlan>,
+    readers: Arc<PathChoice>,
     admin: Arc<native::Client>,
     listing: Listing,
     group: Option<String>,
@@ -54,7 +55,7 @@ impl Client {
         let admin = Arc::new(native::Client::new(&config, Kind::Consumer)?);
         let listing = Listing::connect(source, plan.clone(), admin.clone(), start_group).await?;
         Ok(Self {
-            plan,
+            readers: PathChoice::new(plan)?,
             admin,
             listing,
             group,
@@ -69,8 +70,7 @@ impl SourceClient<KafkaSource> for Client {
     }
 
     async fn reader(&self) -> Result<Box<dyn SplitReader<KafkaSource>>> {
-        tracing::debug!("read.path is {:?}", self.plan.path);
-        Ok(Box::new(NativeReader::open(self.plan.clone()).await?))
+        self.readers.reader().await
     }
 
     async fn commit(&self, splits: &[Split<KafkaSource>]) -> Result<()> {

@@ -4,6 +4,7 @@
 mod support;
 
 mod bounds;
+mod direct;
 mod discovery;
 mod exactly_once;
 mod groups;

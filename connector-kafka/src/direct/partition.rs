@@ -1,0 +1,225 @@
+//! What the reader knows about one partition, and how it answers the base.
+
+use std::time::Duration;
+
+use connector_base::{
+    Error, Timestamp,
+    source::{Fetch, FetchStatus, Split},
+};
+use tokio::time::Instant;
+
+use super::{log::Queue, sizing::Sizing, wire::fetch::Target};
+use crate::{
+    KafkaPosition, KafkaSource,
+    source::{End, ReadPlan, TopicId},
+};
+
+/// How long a partition may be in trouble before the base is told.
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+const FIRST_BACK_OFF: Duration = Duration::from_millis(25);
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(1);
+
+pub(super) struct Partition {
+    pub(super) split: Split<KafkaSource>,
+    pub(super) target: Target,
+    pub(super) end: End,
+    pub(super) queue: Queue,
+    pub(super) sizing: Sizing,
+    /// The base's request, while it is unanswered. The queue is empty meanwhile.
+    pub(super) fetch: Option<Fetch<KafkaPosition>>,
+    /// The time and allowance of the latest request.
+    pub(super) asked_at: Instant,
+    pub(super) allowance: usize,
+    /// The part of the reader's count of queued bytes that is this partition's.
+    pub(super) counted: usize,
+
+    /// The leader, unless it has to be looked up.
+    pub(super) broker: Option<i32>,
+    /// Raised whenever the replies to the requests that are out stop being of use.
+    pub(super) generation: u32,
+    /// Whether it is waiting for, or part of, a request that isn't a long poll.
+    pub(super) engaged: bool,
+    /// The offset at which it is part of each of its broker's two long polls.
+    pub(super) polled: [Option<i64>; 2],
+    /// What to ask the leader before fetching again.
+    pub(super) check: Option<Check>,
+    /// How far the log could be read at the last reply.
+    pub(super) log_end: Option<i64>,
+    pub(super) trouble: Option<Trouble>,
+    pub(super) halt: Option<Halt>,
+    /// When the base was told that the partition is caught up, if that was the last answer.
+    quiet_since: Option<Instant>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Check {
+    /// Whether a new leader still has all that was read.
+    Epoch,
+    /// Where the log starts and ends, since the cursor is outside it.
+    Range,
+}
+
+/// A run of failures that a retry may end.
+pub(super) struct Trouble {
+    pub(super) since: Instant,
+    pub(super) attempts: u32,
+    pub(super) retry_at: Instant,
+    /// Since when the cluster has said that the topic is deleted or another one.
+    pub(super) gone_since: Option<Instant>,
+}
+
+/// Why nothing more is fetched. The base learns it after the queued records.
+pub(super) enum Halt {
+    Failed(Error),
+    /// The topic was deleted, or now has this id.
+    Gone(Option<TopicId>),
+    /// The base has had its last answer.
+    Told,
+}
+
+/// A broker's word that a partition has nothing more.
+#[derive(Clone, Copy)]
+pub(super) struct Confirmed {
+    pub(super) asked: Timestamp,
+    pub(super) received: Instant,
+}
+
+impl Partition {
+    pub(super) fn new(split: Split<KafkaSource>, end: End, size_limit: usize) -> Self {
+        let details = split.details();
+        Self {
+            target: Target {
+                topic: details.topic().into(),
+                topic_id: None,
+                partition: details.partition(),
+                leader_epoch: None,
+            },
+            end,
+            queue: Queue::new(*split.position(), size_limit),
+            split,
+            sizing: Sizing::default(),
+            fetch: None,
+            asked_at: Instant::now(),
+            allowance: 0,
+            counted: 0,
+            broker: None,
+            generation: 0,
+            engaged: false,
+            polled: [None; 2],
+            check: None,
+            log_end: None,
+            trouble: None,
+            halt: None,
+            quiet_since: None,
+        }
+    }
+
+    /// The offset at which the next request starts.
+    pub(super) fn offset(&self) -> i64 {
+        self.queue.cursor().next
+    }
+
+    /// Whether the last reply had all that there was.
+    pub(super) fn is_caught_up(&self) -> bool {
+        self.log_end.is_some_and(|end| self.offset() >= end)
+    }
+
+    pub(super) fn has_more_to_fetch(&self) -> bool {
+        self.halt.is_none() && !self.end.excludes(self.offset(), None)
+    }
+
+    /// Whether a long poll will bring its next record.
+    pub(super) fn is_polled(&self) -> bool {
+        self.polled.contains(&Some(self.offset()))
+    }
+
+    /// Voids its place in every request, sent or not.
+    pub(super) fn withdraw(&mut self) {
+        self.generation = self.generation.wrapping_add(1);
+        self.engaged = false;
+        self.polled = [None; 2];
+    }
+
+    /// Takes an error from a request that was sent at `sent`. If a retry can help, the partition
+    /// backs off and looks up its leader, and the base hears of it only if it lasts.
+    pub(super) fn fail(&mut self, error: Error, sent: Instant) {
+        if !error.is_retryable() || self.back_off(sent).since.elapsed() >= PATIENCE {
+            self.halt = Some(Halt::Failed(error));
+        } else {
+            tracing::debug!("{}: will retry: {error:#}", self.split.name());
+        }
+        self.withdraw();
+    }
+
+    pub(super) fn back_off(&mut self, since: Instant) -> &mut Trouble {
+        self.withdraw();
+        self.broker = None;
+        let now = Instant::now();
+        let trouble = self.trouble.get_or_insert(Trouble {
+            // While the base asks for nothing, it doesn't run our requests either.
+            since: since.max(self.asked_at),
+            attempts: 0,
+            retry_at: now,
+            gone_since: None,
+        });
+        // The first retry is at once: most often the leader has moved, and that is all.
+        if let Some(doublings) = trouble.attempts.checked_sub(1) {
+            let delay = LONGEST_BACK_OFF.min(FIRST_BACK_OFF * (1 << doublings.min(10)));
+            trouble.retry_at = now + delay.mul_f64(0.75 + fastrand::f64() / 2.0);
+        }
+        trouble.attempts = trouble.attempts.saturating_add(1);
+        trouble
+    }
+
+    /// Fills the base's request, and gives it up if there is something to say.
+    pub(super) fn answer(
+        &mut self,
+        plan: &ReadPlan,
+        confirmed: Option<Confirmed>,
+    ) -> Option<Fetch<KafkaPosition>> {
+        let mut fetch = self.fetch.take()?;
+        let before = self.queue.delivered();
+        let delivery = self.queue.deliver(&mut fetch, self.end);
+        let next = self.queue.delivered().next;
+        let confirmed = confirmed.filter(|_| self.queue.is_empty());
+        let status = match delivery {
+            Ok(false) => self.end.status(next, confirmed.map(|word| word.asked)),
+            Ok(true) => FetchStatus::Ended,
+            Err(fault) => {
+                self.queue.trim(0);
+                self.halt = Some(Halt::Failed(fault.at(next)));
+                FetchStatus::Behind
+            }
+        };
+        fetch.set_status(status);
+        if let Some(end) = self.log_end {
+            fetch.set_lag(end.saturating_sub(next).try_into().unwrap_or(0));
+        }
+
+        let quiet_since = self.quiet_since;
+        if status == FetchStatus::Ended {
+            self.queue.trim(0);
+            self.halt = Some(Halt::Told);
+        } else if self.queue.is_empty() && self.halt.is_some() {
+            match self.halt.replace(Halt::Told) {
+                Some(Halt::Failed(error)) => fetch.fail(error),
+                Some(Halt::Gone(id)) => plan.topic_gone(self.split.details(), id, &mut fetch),
+                // The base removes a split after its last answer. If not, it goes on from here.
+                _ => {
+                    (self.halt, self.fetch) = (None, Some(fetch));
+                    return None;
+                }
+            }
+        } else if self.queue.delivered() == before {
+            // A busy neighbour ends long polls early and often. That is no news about this one.
+            let interval = plan.context.max_wait() / 2;
+            let due = |word: Confirmed| quiet_since.is_none_or(|at| word.received - at >= interval);
+            if !confirmed.is_some_and(due) {
+                self.fetch = Some(fetch);
+                return None;
+            }
+        }
+        self.quiet_since = confirmed.map(|word| word.received);
+        Some(fetch)
+    }
+}
