@@ -155,8 +155,7 @@ impl Client {
     /// Hands `records` to librdkafka, after those of every earlier call. Gives the errors of the
     /// records that had nowhere to go.
     async fn queue(&self, records: &[Record]) -> (Option<Ticket<'_>>, Vec<(usize, Error)>) {
-        // Tokio's budget could make the first poll yield without taking a place in line.
-        let mut topics = unconstrained(self.turn.lock()).await;
+        let mut topics = self.turn.lock().await;
         let mut refused = Vec::new();
         let mut routes = Vec::new();
         if self.sink.topic_by.is_some() || self.sink.partition_by.is_some() {
@@ -317,11 +316,15 @@ impl SinkClient for Client {
                 "a request holds at most {MAX_RECORDS} records"
             )));
         }
-        tokio::select! {
-            biased;
-            outcomes = self.write(records) => outcomes,
-            refusal = self.writer.producer.refused() => Err(refusal),
-        }
+        // Tokio's budget could make the first poll yield before the request has its place in line.
+        unconstrained(async {
+            tokio::select! {
+                biased;
+                refusal = self.writer.producer.refused() => Err(refusal),
+                outcomes = self.write(records) => outcomes,
+            }
+        })
+        .await
     }
 
     async fn restore(&self, state: Option<Vec<u8>>) -> Result<()> {

@@ -1,0 +1,275 @@
+//! The Kafka sink against a tuned `FutureProducer` loop, and exactly-once against at-least-once.
+//!
+//! `cargo bench -p connector-kafka --bench write -- [producer] [exactly-once] [records=N] [size=BYTES]
+//! [partitions=N] [rounds=N]`
+
+#[allow(dead_code)]
+#[path = "../tests/it/support/topic.rs"]
+mod topic;
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use connector_kafka::{
+    ReadPath,
+    base::{
+        ByteSize, Bytes, Pipeline, Producer, Record, Result, SourceReader, Timestamp, Watermarks,
+        async_trait,
+        source::{Fetch, FetchStatus, SimpleSource},
+    },
+};
+use connector_testing::{Kafka, PATIENCE, Usage, eventually};
+use rdkafka::{
+    Offset, TopicPartitionList,
+    consumer::{BaseConsumer, Consumer},
+    producer::{FutureProducer, FutureRecord},
+};
+use topic::Topic;
+
+const KEYS: u64 = 4096;
+/// How many records each contender may have outstanding: the producer's default.
+const WINDOW: usize = 50_000;
+
+/// Records with a key, a timestamp and a value, made with no copying.
+#[derive(Clone)]
+struct Work {
+    records: u64,
+    value: &'static [u8],
+    keys: &'static [u8],
+}
+
+impl Work {
+    fn key(&self, number: u64) -> &'static [u8] {
+        &self.keys[(number % KEYS) as usize * 8..][..8]
+    }
+
+    fn time(number: u64) -> i64 {
+        1_700_000_000_000 + number as i64
+    }
+
+    fn record(&self, number: u64) -> Record {
+        let [key, value] = [self.key(number), self.value].map(Bytes::from_static);
+        let time = Timestamp::from_millis(Self::time(number));
+        Record::from_parts(Some(key), Some(value), Some(time))
+    }
+
+    /// Reads the topic back: every record must be there once.
+    async fn check(&self, topic: &Topic) -> Result<()> {
+        let source = topic.bounded(ReadPath::Auto);
+        let reader = SourceReader::builder().source("check", source, Watermarks::monotonic());
+        let (mut reader, mut seen) = (reader.open().await?, vec![false; self.records as usize]);
+        while let Some(batch) = reader.next().await? {
+            for record in batch.records() {
+                let number = record
+                    .timestamp()
+                    .map_or(-1, |it| it.as_millis() - Self::time(0));
+                assert!(
+                    *record == self.record(number as u64),
+                    "record {number} differs"
+                );
+                assert!(!seen[number as usize], "record {number} is repeated");
+                seen[number as usize] = true;
+            }
+        }
+        assert!(seen.iter().all(|seen| *seen), "records are missing");
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl SimpleSource for Work {
+    type Position = u64;
+    const KIND: &'static str = "generated";
+
+    fn is_bounded(&self) -> bool {
+        true
+    }
+
+    async fn discover(&self) -> Result<Vec<(String, u64)>> {
+        Ok(vec![("all".into(), 0)])
+    }
+
+    async fn fetch(&self, _: &str, from: &u64, fetch: &mut Fetch<u64>) -> Result<()> {
+        for number in *from..self.records {
+            if fetch.is_full() {
+                return Ok(());
+            }
+            fetch.push(self.record(number), number + 1);
+        }
+        fetch.set_status(FetchStatus::Ended);
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Contender {
+    FutureProducer,
+    ProducerFeed,
+    ProducerSend,
+    AtLeastOnce,
+    ExactlyOnce,
+}
+
+impl Contender {
+    async fn write(self, work: &Work, topic: &Topic) -> Result<()> {
+        match self {
+            Self::FutureProducer => future_producer(work, topic).await,
+            Self::ProducerFeed => {
+                let producer = Producer::builder(topic.sink()).open().await?;
+                let mut batch = VecDeque::new();
+                for first in (0..work.records).step_by(1024) {
+                    batch.extend((first..work.records.min(first + 1024)).map(|n| work.record(n)));
+                    producer.feed(&mut batch).await?;
+                }
+                producer.close().await?;
+            }
+            Self::ProducerSend => {
+                let producer = Producer::builder(topic.sink()).open().await?;
+                for number in 0..work.records {
+                    producer.send(work.record(number)).await?;
+                }
+                producer.close().await?;
+            }
+            Self::AtLeastOnce | Self::ExactlyOnce => {
+                let folder = tempfile::tempdir()?;
+                let sink = match self {
+                    Self::ExactlyOnce => topic.sink().exactly_once(&topic.name),
+                    _ => topic.sink(),
+                };
+                let pipeline = Pipeline::new(work.clone());
+                pipeline
+                    .checkpoint(folder.path(), Duration::from_secs(1))
+                    .run(sink)
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The same settings as the sink's, and a sliding window of futures that it awaits in order.
+async fn future_producer(work: &Work, topic: &Topic) {
+    let producer: FutureProducer = topic::client(&topic.address)
+        .set("enable.idempotence", "true")
+        .set("partitioner", "murmur2_random")
+        .set("linger.ms", "5")
+        .create()
+        .expect("a producer");
+    // Without this, the first records wait up to a second for the topic's metadata and an id.
+    let client = rdkafka::producer::Producer::client(&producer);
+    let known = client.fetch_metadata(Some(&topic.name), Duration::from_secs(30));
+    known.expect("metadata");
+    let mut window = VecDeque::with_capacity(WINDOW);
+    for number in 0..work.records {
+        let record = FutureRecord::to(&topic.name)
+            .key(work.key(number))
+            .payload(work.value);
+        let sent = producer.send_result(record.timestamp(Work::time(number)));
+        window.push_back(sent.expect("room in the queue"));
+        while window.len() >= WINDOW || (number + 1 == work.records && !window.is_empty()) {
+            let oldest = window.pop_front().expect("a future");
+            oldest.await.expect("a report").expect("a delivery");
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Figures {
+    per_second: f64,
+    per_cpu_second: f64,
+    peak: ByteSize,
+}
+
+fn ends(topic: &Topic, isolation: &str) -> TopicPartitionList {
+    let consumer = topic::client(&topic.address)
+        .set("isolation.level", isolation)
+        .create::<BaseConsumer>();
+    let all = topic.list((0..topic.partitions()).map(|partition| (partition, Offset::End)));
+    consumer
+        .and_then(|it| it.offsets_for_times(all, PATIENCE))
+        .expect("the ends")
+}
+
+async fn measure(contender: Contender, work: &Work, partitions: i32) -> Result<Figures> {
+    let topic = Topic::on(Kafka::shared().address(), partitions).await;
+    Usage::reset_own_peak();
+    let (before, started) = (Usage::own(), Instant::now());
+    contender.write(work, &topic).await?;
+    let (after, elapsed) = (Usage::own(), started.elapsed());
+    // The last transaction's markers reach the partitions just after its commit.
+    eventually("a stable end", async || {
+        ends(&topic, "read_committed") == ends(&topic, "read_uncommitted")
+    })
+    .await;
+    work.check(&topic).await?;
+    topic.delete().await;
+    Ok(Figures {
+        per_second: work.records as f64 / elapsed.as_secs_f64(),
+        per_cpu_second: work.records as f64 / (after.cpu() - before.cpu()).as_secs_f64(),
+        peak: after.peak_memory(),
+    })
+}
+
+/// The median, the least and the most.
+fn spread(runs: &[Figures], figure: impl Fn(&Figures) -> f64) -> [f64; 3] {
+    let mut values: Vec<_> = runs.iter().map(figure).collect();
+    values.sort_by(f64::total_cmp);
+    [values.len() / 2, 0, values.len() - 1].map(|index| values[index])
+}
+
+/// Runs the contenders in turns, and compares each with the first.
+async fn compare(contenders: &[Contender], work: &Work) -> Result<()> {
+    let mut runs = vec![Vec::new(); contenders.len()];
+    for _ in 0..argument("rounds", 3).max(1) {
+        for (contender, runs) in contenders.iter().zip(&mut runs) {
+            runs.push(measure(*contender, work, argument("partitions", 64) as i32).await?);
+        }
+    }
+    let show = |runs: &[Figures], figure: fn(&Figures) -> f64, first: &[Figures]| {
+        let [median, least, most] = spread(runs, figure).map(|value| value / 1e6);
+        let ratio = median * 1e6 / spread(first, figure)[0];
+        format!("{median:.2} ({least:.2} to {most:.2}), {ratio:.2} times")
+    };
+    println!(
+        "| Contender | Million records a second | Million a CPU second | Peak MiB |\n|---|---|---|---|"
+    );
+    for (contender, own) in contenders.iter().zip(&runs) {
+        println!(
+            "| {contender:?} | {} | {} | {:.0} |",
+            show(own, |it| it.per_second, &runs[0]),
+            show(own, |it| it.per_cpu_second, &runs[0]),
+            spread(own, |it| it.peak.as_mib())[0],
+        );
+    }
+    Ok(())
+}
+
+fn argument(name: &str, default: u64) -> u64 {
+    let value = |argument: String| Some(argument.strip_prefix(name)?.strip_prefix('=')?.to_owned());
+    let value = std::env::args().find_map(value);
+    value.map_or(default, |value| value.parse().expect("a number"))
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(1);
+    let value = (0..argument("size", 100)).map(|_| random.alphanumeric() as u8);
+    let work = Work {
+        records: argument("records", 4_000_000),
+        value: Vec::from_iter(value).leak(),
+        keys: Vec::from_iter((0..KEYS).flat_map(u64::to_be_bytes)).leak(),
+    };
+    println!("{} records of {} bytes", work.records, work.value.len());
+    let [producer, exactly_once] =
+        ["producer", "exactly-once"].map(|name| std::env::args().any(|it| it == name));
+    use Contender::*;
+    if producer || !exactly_once {
+        compare(&[FutureProducer, ProducerFeed, ProducerSend], &work).await?;
+    }
+    if exactly_once || !producer {
+        compare(&[AtLeastOnce, ExactlyOnce], &work).await?;
+    }
+    Ok(())
+}
