@@ -35,6 +35,8 @@ pub(super) struct Fetcher<S: Source> {
     splits: BTreeMap<Ticket, Entry<S>>,
     /// The splits that `reader` has.
     attached: BTreeMap<SplitKey, Ticket>,
+    /// Those of them that it holds a fetch for.
+    asked: BTreeSet<SplitKey>,
     next_key: u64,
     /// The splits that are backing off, by when they are tried again.
     resting: BTreeSet<(Instant, Ticket)>,
@@ -63,6 +65,7 @@ impl<S: Source> Fetcher<S> {
             reader: None,
             splits: BTreeMap::new(),
             attached: BTreeMap::new(),
+            asked: BTreeSet::new(),
             next_key: 0,
             resting: BTreeSet::new(),
             retry: Retry::default(),
@@ -108,8 +111,8 @@ impl<S: Source> Fetcher<S> {
         let settings = &self.link.settings;
         let needs_turn = settings.unpausable && self.turn.is_none();
         // A reader whose splits are all paused has nothing to answer, and a blocking one would spin.
-        let wanted = |ticket| settings.unpausable || self.splits[ticket].request.is_some();
-        let listening = !self.paused && !needs_turn && self.attached.values().any(wanted);
+        let wanted = !self.asked.is_empty() || (settings.unpausable && !self.attached.is_empty());
+        let listening = wanted && !self.paused && !needs_turn;
         let reader = self.reader.as_mut().filter(|_| listening);
         let next_rested = self.resting.first().map(|(at, _)| *at);
         let started = settings.clock.read();
@@ -166,6 +169,7 @@ impl<S: Source> Fetcher<S> {
         self.warn(error, now);
         self.reader = None;
         self.attached.clear();
+        self.asked.clear();
         self.splits.values_mut().for_each(|entry| entry.key = None);
         Ok(())
     }
@@ -225,6 +229,7 @@ impl<S: Source> Fetcher<S> {
         if let (Some(reader), Some(entry)) = (&mut self.reader, self.splits.get(&ticket))
             && let (Some(key), Some(lease)) = (entry.key, &entry.request)
         {
+            self.asked.insert(key);
             reader.resume(Fetch::new(key, lease.bytes()));
         }
     }
@@ -233,6 +238,7 @@ impl<S: Source> Fetcher<S> {
         let entry = self.splits.get_mut(&ticket);
         if let (Some(reader), Some(key)) = (&mut self.reader, entry.and_then(|it| it.key.take())) {
             self.attached.remove(&key);
+            self.asked.remove(&key);
             reader.remove(key);
         }
     }
@@ -247,6 +253,7 @@ impl<S: Source> Fetcher<S> {
         let now = (self.link.settings.clock.read().time, self.listened);
         let mut each = Vec::with_capacity(fetches.len());
         for mut fetch in fetches {
+            self.asked.remove(&fetch.key());
             let ticket = self.attached.get(&fetch.key()).copied();
             let Some((ticket, entry)) = ticket.zip(ticket.and_then(|it| self.splits.get_mut(&it)))
             else {

@@ -65,7 +65,8 @@ pub struct SourceReader {
     paused: BTreeSet<SplitId>,
     /// Fetchers have just been woken, and may be waiting for this thread.
     should_yield: bool,
-    /// Woken when a call other than a poll may have let the reader go on.
+    /// Woken when a call other than a poll may have let the reader go on. A call that changes
+    /// nothing must not wake it, or a host that repeats that call at every poll would spin.
     waker: Option<Waker>,
     failed: Option<Error>,
     /// As a stream, it ends after its error.
@@ -242,9 +243,10 @@ impl SourceReader {
 
     /// Undoes [`pause`](Self::pause).
     pub fn resume(&mut self, split: &SplitId) {
-        self.paused.remove(split);
-        self.scheduler.set_paused(split, false);
-        self.wake();
+        if self.paused.remove(split) {
+            self.scheduler.set_paused(split, false);
+            self.wake();
+        }
     }
 
     /// Stops all fetching. What is already buffered is still handed out.

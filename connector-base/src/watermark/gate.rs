@@ -119,8 +119,10 @@ impl Gate {
         }
     }
 
-    pub(crate) fn set_group_watermark(&mut self, level: Level) {
-        self.group = self.group.map(|old| old.max(level));
+    /// Says whether `level` was news.
+    pub(crate) fn raise_group_watermark(&mut self, level: Level) -> bool {
+        let lower = self.group.as_mut().filter(|old| **old < level);
+        lower.map(|old| *old = level).is_some()
     }
 
     /// Moves the watermark as far as the slots and the group allow, and gives it.

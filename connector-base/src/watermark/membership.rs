@@ -53,10 +53,11 @@ impl Membership {
         report
     }
 
-    pub(crate) fn apply(&mut self, limit: AlignmentLimit, gate: &mut Gate) {
-        gate.set_group_watermark(limit.watermark);
+    /// Takes in a limit, and says whether it lets the reader go further.
+    pub(crate) fn apply(&mut self, limit: AlignmentLimit, gate: &mut Gate) -> bool {
         let unseen = |arrival: &Arrival| arrival.sequence > limit.seen;
         self.report.arrivals.retain(unseen);
+        gate.raise_group_watermark(limit.watermark)
     }
 
     /// Reports to a group in this process and takes its limit. `waker` is woken when that moves.

@@ -45,8 +45,9 @@ impl SourceReader {
     /// Forgets a split, and releases its hold on the watermark. An unknown one is ignored.
     pub fn retire(&mut self, split: &SplitId) -> Result<()> {
         self.check_hosted()?;
-        self.scheduler.remove(split)?;
-        self.wake();
+        if self.scheduler.remove(split)?.is_some() {
+            self.wake();
+        }
         Ok(())
     }
 
@@ -63,8 +64,9 @@ impl SourceReader {
 
     /// Lets the reader deliver the end of input once its splits have finished.
     pub fn no_more_splits(&mut self) {
-        self.more_splits &= self.enumerator.is_some();
-        self.wake();
+        if self.enumerator.is_none() && std::mem::take(&mut self.more_splits) {
+            self.wake();
+        }
     }
 
     fn check_hosted(&self) -> Result<()> {
@@ -89,9 +91,10 @@ impl SourceReader {
 
     /// Takes in this reader's [limit](crate::watermark::AlignmentGroup::limit).
     pub fn set_alignment_limit(&mut self, limit: AlignmentLimit) {
-        if let Some(membership) = &mut self.membership {
-            membership.apply(limit, &mut self.scheduler.gate);
+        if let Some(membership) = &mut self.membership
+            && membership.apply(limit, &mut self.scheduler.gate)
+        {
+            self.wake();
         }
-        self.wake();
     }
 }
