@@ -13,6 +13,7 @@
 
 pub mod faults;
 pub mod kinesis_stand_in;
+pub mod simulator;
 pub mod suite;
 
 mod background;

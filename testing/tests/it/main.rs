@@ -6,4 +6,5 @@ mod cleanup;
 mod memory;
 mod proxy;
 mod servers;
+mod simulator;
 mod usage;
