@@ -7,6 +7,7 @@ mod bounds;
 mod direct;
 mod discovery;
 mod exactly_once;
+mod faults;
 mod groups;
 mod loss;
 mod reading;

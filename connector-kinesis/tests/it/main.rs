@@ -6,6 +6,7 @@ mod rig;
 mod aggregation;
 mod emulator;
 mod fan_out;
+mod faults;
 mod polling;
 mod ranges;
 mod resharding;
