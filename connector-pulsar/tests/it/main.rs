@@ -12,5 +12,7 @@ mod resuming;
 mod security;
 mod sink;
 mod source;
+mod stand_in;
 mod suite;
 mod topic;
+mod transactions;

@@ -21,16 +21,18 @@ use crate::{
     topic::{Topic, records, values},
 };
 
-static SECURE: LazyLock<Private<Pulsar>> = LazyLock::new(|| {
+/// It also has the other settings that the shared broker lacks, to save starting a third.
+pub static SECURE: LazyLock<Private<Pulsar>> = LazyLock::new(|| {
     Pulsar::private()
         .secure()
+        .setting("transactionCoordinatorEnabled", "true")
         .setting("authorizationEnabled", "true")
         .setting("authenticationRefreshCheckSeconds", "2")
         .setting("allowAutoTopicCreationType", "partitioned")
         .start()
 });
 
-fn topic() -> Topic {
+pub fn topic() -> Topic {
     Topic {
         token: Some(SECURE.token()),
         ..Topic::missing(&SECURE, "public/default")

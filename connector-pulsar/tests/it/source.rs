@@ -281,3 +281,31 @@ async fn a_configuration_file_makes_a_source() {
     config["topic"] = "misspelt".into();
     assert!(serde_json::from_value::<PulsarSourceConfig>(config).is_err());
 }
+
+#[tokio::test]
+async fn the_lag_is_reported_while_behind_and_is_zero_once_caught_up() {
+    let topic = Topic::plain();
+    topic
+        .send_as(Sending::batches(10), &records(0..10_000))
+        .await;
+    let mut reading = Reading(
+        builder(topic.source())
+            .buffer(ByteSize::kib(4))
+            .open()
+            .await
+            .unwrap(),
+    );
+    let mut left = 10_000;
+    eventually("a lag", async || {
+        left -= reading.records(1).await.len();
+        reading.0.status().pending().is_some_and(|lag| lag > 1000)
+    })
+    .await;
+    assert!(reading.0.status().pending() <= Some(10_000));
+    reading.records(left).await;
+    eventually("no lag", async || {
+        let _ = futures::FutureExt::now_or_never(reading.0.next());
+        reading.0.status().pending() == Some(0)
+    })
+    .await;
+}

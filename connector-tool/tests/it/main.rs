@@ -8,4 +8,6 @@ mod files;
 mod kafka;
 mod limits;
 mod operating;
+#[cfg(all(feature = "kafka", feature = "pulsar"))]
+mod pulsar;
 mod resuming;
