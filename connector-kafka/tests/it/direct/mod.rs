@@ -14,17 +14,15 @@ mod odd_logs;
 mod pacing;
 mod records;
 
-use std::{
-    collections::VecDeque,
-    io,
-    sync::{Arc, Mutex},
-};
+use std::collections::VecDeque;
 
 use connector_kafka::{
     KafkaPosition, KafkaSource,
     base::{Error, Record, Result, SourceReader, Stop, Watermarks, source::ReaderBuilder},
 };
 use connector_testing::in_time;
+
+use crate::support::{Logs, offset};
 
 /// A reader that gives a set number of records at a time.
 struct Reading {
@@ -121,10 +119,6 @@ async fn failure(source: KafkaSource) -> (Error, Vec<i64>) {
     reading.failure().await
 }
 
-fn offset(record: &Record) -> i64 {
-    record.position_as::<KafkaPosition>().unwrap().offset()
-}
-
 fn offsets(records: &[Record]) -> Vec<i64> {
     records.iter().map(offset).collect()
 }
@@ -145,39 +139,8 @@ fn assert_says(error: &Error, words: &str) {
     assert!(format!("{error:#}").contains(words), "{error:?}");
 }
 
-/// What is logged on this thread while it lives.
-struct Logs {
-    text: Arc<Mutex<Vec<u8>>>,
-    _guard: tracing::subscriber::DefaultGuard,
-}
-
-struct LogWriter(Arc<Mutex<Vec<u8>>>);
-
-impl io::Write for LogWriter {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Logs {
-    fn capture() -> Self {
-        let text = Arc::<Mutex<Vec<u8>>>::default();
-        let shared = text.clone();
-        let subscriber = tracing_subscriber::fmt()
-            .with_max_level(tracing::Level::DEBUG)
-            .with_writer(move || LogWriter(shared.clone()));
-        let _guard = tracing::subscriber::set_default(subscriber.finish());
-        Self { text, _guard }
-    }
-
-    fn lines_with(&self, words: &str) -> Vec<String> {
-        let text = self.text.lock().unwrap();
-        let text = String::from_utf8_lossy(&text);
-        let lines = text.lines().filter(|line| line.contains(words));
-        lines.map(str::to_owned).collect()
-    }
+fn lines_with(logs: &Logs, words: &str) -> Vec<String> {
+    let text = logs.text();
+    let lines = text.lines().filter(|line| line.contains(words));
+    lines.map(str::to_owned).collect()
 }
