@@ -8,7 +8,7 @@ use std::{
 use connector_kafka::{
     KafkaSource, ReadPath,
     base::{
-        SourceReader, Stop, Watermarks,
+        ByteSize, SourceReader, Stop, Watermarks,
         checkpoint::{CheckpointCoordinator, Checkpoints},
     },
 };
@@ -53,6 +53,7 @@ pub struct Job {
     pub server: Server,
     pub workload: Workload,
     pub live: bool,
+    pub buffer_mib: u64,
 }
 
 impl Contender {
@@ -118,6 +119,7 @@ impl Job {
         });
         let watermarks = Watermarks::monotonic().max_drift(self.contender.drift().unwrap());
         let builder = SourceReader::builder().source("kafka", change(source), watermarks);
+        let builder = builder.buffer(ByteSize::mib(self.buffer_mib));
         builder.open().await.unwrap()
     }
 

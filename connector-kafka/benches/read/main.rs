@@ -7,6 +7,7 @@
 //!                     java, flink, flink-tuned (each workload's own choice)
 //!   --rounds N        (3)
 //!   --scale X         multiplies the number of records (1)
+//!   --buffer MIB      our reader's budget (32)
 //!   --chart FILE      writes the main workload's drift as SVG
 //! ```
 
@@ -70,6 +71,7 @@ fn main() {
     }
     let rounds = option("--rounds").map_or(3, |it| it.parse().expect("--rounds takes a number"));
     let scale = option("--scale").map_or(1.0, |it| it.parse().expect("--scale takes a number"));
+    let buffer_mib = option("--buffer").map_or(32, |it| it.parse().expect("--buffer takes MiB"));
     println!("Each cell is the median (least-most) of {rounds} runs.");
     for (name, partitions, size, codec, batch, records, readers) in WORKLOADS {
         if option("--workloads").is_some_and(|list| !lists(&list, name)) {
@@ -95,6 +97,7 @@ fn main() {
             server: server.clone(),
             workload: workload.clone(),
             live: name == "live",
+            buffer_mib,
         };
         let jobs: Vec<_> = chosen.map(job).collect();
         if name == "live" {

@@ -10,7 +10,7 @@ use super::{
     broker::{Broker, Ticket},
     config::Config,
     net::{Address, Link},
-    partition::{Check, Halt, PATIENCE, Partition},
+    partition::{Check, Halt, Partition},
     reader::DirectReader,
     replies::{Body, Reply},
     wire::{
@@ -22,7 +22,9 @@ use crate::source::TopicId;
 
 /// Partitions whose back-off ends within this time share a lookup.
 const SLACK: Duration = Duration::from_millis(20);
-/// How long a topic must have another id before that is believed. A broker's view can lag.
+/// How long a topic must be missing, or have another id, before that is believed. A broker's view
+/// can lag.
+const DELETED_AFTER: Duration = Duration::from_secs(5);
 const REPLACED_AFTER: Duration = Duration::from_secs(1);
 
 /// The partitions that wait for a leader, and the brokers that can be asked.
@@ -173,7 +175,7 @@ impl Partition {
         };
         let id = topic.id.and_then(TopicId::new);
         if topic.code == Code::UNKNOWN_TOPIC_OR_PARTITION {
-            return self.doubt(None, PATIENCE, sent);
+            return self.doubt(None, DELETED_AFTER, sent);
         } else if let Err(error) = topic.code.check("a request for the topic's leaders") {
             return self.fail(error, sent);
         } else if self.split.details().is_replaced_by(id) {

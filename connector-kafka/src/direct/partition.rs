@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// How long a partition may be in trouble before the base is told.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(1);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(25);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(1);
 

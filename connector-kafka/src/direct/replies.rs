@@ -21,9 +21,9 @@ use super::{
 use crate::source::Loss;
 
 const LONGEST_THROTTLE: Duration = Duration::from_secs(300);
-/// The bounds on the cost of a piece, which is otherwise half of an allowance.
+/// The bounds on the cost of a piece, which is otherwise a little less than an allowance.
 const SMALLEST_PIECE: usize = 1 << 10;
-const LARGEST_PIECE: usize = 128 << 10;
+const LARGEST_PIECE: usize = 64 << 10;
 /// How often a first batch may come cut short before its length is taken to be wrong.
 const CUT_SHORT_ATTEMPTS: u32 = 3;
 
@@ -196,7 +196,7 @@ impl DirectReader {
             decompressor: &mut self.decompressor,
             aborted: data.aborted,
             keep: asked_for.saturating_add(spare).max(partition.counted + 1),
-            piece_cost: (partition.allowance / 2).clamp(SMALLEST_PIECE, LARGEST_PIECE),
+            piece_cost: (partition.allowance / 8 * 7).clamp(SMALLEST_PIECE, LARGEST_PIECE),
         };
         let taken = match partition.queue.take_in(&data.batches, intake) {
             Ok(taken) => taken,

@@ -24,7 +24,8 @@ const LATECOMERS_WAIT: Duration = Duration::from_millis(5);
 /// A broker doesn't notice that a connection has closed while it holds a request.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const SMALLEST_REPLY: usize = 64 << 10;
-const LARGEST_REPLY: usize = 2 << 20;
+/// A reply of this size is still in the processor's cache when it is checked and copied.
+pub(super) const LARGEST_REPLY: usize = 1 << 20;
 /// How many logs' ranges one turn on a connection looks up.
 const RANGES_PER_TURN: usize = 16;
 
@@ -67,9 +68,9 @@ impl DirectReader {
     }
 
     fn wanted(&self, partition: &Partition) -> Wanted {
-        let bytes = partition.allowance.min(self.cache.share(partition)) / 2;
-        let bytes = bytes.saturating_add(partition.allowance);
-        let bytes = partition.sizing.ask(bytes.min(self.reply_limit()));
+        // Records cost more decoded than sent, so this also reads ahead: most for small records.
+        let bytes = partition.allowance.min(self.reply_limit());
+        let bytes = partition.sizing.ask(bytes);
         Wanted {
             target: partition.target.clone(),
             offset: partition.offset(),

@@ -104,8 +104,10 @@ impl Queue {
         fetch.reserve(records);
         let mut ended = false;
         while pieces > 0
-            && !(ended || fetch.is_full())
-            && let Some(piece) = self.pieces.pop_front()
+            && !ended
+            && let Some(piece) = self
+                .pieces
+                .pop_front_if(|it| fetch.is_empty() || it.cost <= fetch.room())
         {
             pieces -= 1;
             self.bytes -= piece.footprint();
@@ -127,41 +129,52 @@ impl Queue {
         Ok(ended)
     }
 
+    /// Decodes a piece into `fetch`, and says whether a record beyond `end` stopped it.
     fn decode(
         &mut self,
         piece: &Piece,
         fetch: &mut Fetch<KafkaPosition>,
         end: End,
     ) -> Result<bool, Fault> {
-        let Piece { batch, bytes, .. } = piece;
-        let mut rest = &bytes[..];
-        for done in 0..piece.count {
-            if fetch.is_full() {
-                // Some records had more headers than the first.
-                fetch.charge(rest.len());
-                let (batch, count) = (*batch, piece.count - done);
-                self.put_back(Records { batch, count, rest }, usize::MAX)?;
-                break;
-            }
-            let before = rest.len();
-            let fields = Fields::parse(record::next(&mut rest)?, batch)?;
+        let (batch, bytes) = (piece.batch, &piece.bytes);
+        let view = |part: &[u8]| {
+            let start = part.as_ptr().addr() - bytes.as_ptr().addr();
+            bytes.slice(start..start + part.len())
+        };
+        let (mut rest, mut payload) = (&bytes[..], 0);
+        let mut ended = false;
+        for left in (1..=piece.count).rev() {
+            let fields = Fields::parse(record::next(&mut rest)?, &batch)?;
             if fields.offset < self.delivered.next {
                 return Err(Fault::Malformed("its records are out of order"));
             }
             if end.excludes(fields.offset, fields.timestamp) {
-                return Ok(true);
+                ended = true;
+                break;
             }
-            let key = fields.key.map(|key| bytes.slice_ref(key));
-            let value = fields.value.map(|value| bytes.slice_ref(value));
-            let mut record = Record::from_parts(key, value, fields.timestamp);
-            if fields.header_count > 0 {
-                record = record.with_headers(fields.headers(bytes, self.limit)?);
+            let position = KafkaPosition::after(fields.offset, batch.epoch);
+            let Fields { key, value, .. } = fields;
+            let record = || Record::from_parts(key.map(view), value.map(view), fields.timestamp);
+            // The usual case stands apart, so that its record is built in place.
+            if fields.header_count == 0 {
+                payload += key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len);
+                fetch.push(record(), position);
+                self.delivered = position;
+                continue;
             }
-            self.delivered = KafkaPosition::after(fields.offset, batch.epoch);
-            fetch.charge(before - rest.len() - record.size());
-            fetch.push(record, self.delivered);
+            let record = record().with_headers(fields.headers(bytes, self.limit)?);
+            payload += record.size();
+            fetch.push(record, position);
+            self.delivered = position;
+            // The piece's cost went by its first record's headers, and others may have more.
+            if fetch.is_full() {
+                let count = left - 1;
+                self.put_back(Records { batch, count, rest }, usize::MAX)?;
+                break;
+            }
         }
-        Ok(false)
+        fetch.charge(bytes.len() - payload);
+        Ok(ended)
     }
 
     /// Puts records back at the front, in pieces that cost no more than `budget`.

@@ -1,6 +1,6 @@
 //! One open connection, on which requests take turns.
 
-use std::{io, net::SocketAddr};
+use std::{io, mem, net::SocketAddr};
 
 use bytes::{BufMut, BytesMut};
 use connector_base::{Error, ErrorKind, Result};
@@ -13,6 +13,7 @@ use tokio::{
 use super::{Address, tls};
 use crate::direct::{
     config::Config,
+    requests::LARGEST_REPLY,
     unsupported,
     wire::{
         self, Malformed, Request,
@@ -35,6 +36,7 @@ pub(super) struct Connection {
     reply_limit: usize,
     versions: Versions,
     last_id: i32,
+    spare: BytesMut,
     /// When to replace the connection, so that its SASL session never runs out.
     pub(super) renew_at: Option<Instant>,
 }
@@ -56,6 +58,7 @@ impl Connection {
             reply_limit: HANDSHAKE_LIMIT,
             versions: Versions::default(),
             last_id: 0,
+            spare: BytesMut::new(),
             renew_at: None,
         };
         let (code, versions) = connection.exchange(&ApiVersions, 0).await?;
@@ -95,7 +98,11 @@ impl Connection {
         if length > self.reply_limit {
             return Err(self.oversized(R::NAME, length));
         }
-        let mut reply = BytesMut::with_capacity(length);
+        // This takes back the memory of the last reply, which has been dropped by now.
+        let mut reply = mem::take(&mut self.spare);
+        if !reply.try_reclaim(length) {
+            reply = BytesMut::with_capacity(length + length / 8);
+        }
         while reply.len() < length {
             let missing = length - reply.len();
             match self.stream.read_buf(&mut (&mut reply).limit(missing)).await {
@@ -104,7 +111,11 @@ impl Connection {
                 Err(cause) => return Err(self.broken(cause)),
             }
         }
-        wire::parse(request, version, self.last_id, &reply.freeze()).map_err(|Malformed(why)| {
+        let frame = reply.split().freeze();
+        if length <= LARGEST_REPLY + LARGEST_REPLY / 8 {
+            self.spare = reply;
+        }
+        wire::parse(request, version, self.last_id, &frame).map_err(|Malformed(why)| {
             let (address, name) = (&self.address, R::NAME);
             let message = format!(
                 "the {name} reply from {address} is malformed: {why}; check that it is a Kafka \

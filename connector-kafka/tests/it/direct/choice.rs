@@ -52,14 +52,14 @@ async fn a_setting_that_it_lacks_selects_librdkafka_or_is_refused_when_forced() 
 #[tokio::test]
 async fn the_limits_on_fetches_are_honoured() {
     let fake = Fake::with([Batch::of(0..3)]);
-    let source = (fake.source().option("fetch.max.bytes", "1500000"))
+    let source = (fake.source().option("fetch.max.bytes", "1000000"))
         .option("max.partition.fetch.bytes", "3000")
         .option("fetch.max.wait.ms", "40");
     let mut reading = Reading::open(source).await;
     reading.until("a poll", || fake.fetches().len() > 1).await;
     let poll = &fake.fetches()[1];
     let limits = (poll.max_bytes, poll.partitions[0].max_bytes, poll.max_wait);
-    assert_eq!(limits, (1_500_000, 3000, 40));
+    assert_eq!(limits, (1_000_000, 3000, 40));
 }
 
 #[tokio::test]
