@@ -135,12 +135,14 @@ impl Cursor {
                     .bound
                     .is_some_and(|bound| seen < bound && bound <= oldest);
                 let gap = self.gap(oldest, bound_is_gone).await?;
-                // Nothing but luck has kept the messages of a job that has no subscription.
-                let unprotected = self.session.source.subscription.is_none() && seen.is_entry();
                 match gap {
                     Gap::Empty => {}
-                    Gap::Unknown if !unprotected => self.warn_of_gap(),
+                    Gap::Unknown if !self.is_unprotected() => self.warn_of_gap(),
                     _ => self.lose(loss::deleted(seen, gap), oldest, fetch)?,
+                }
+                // The gap is settled, and must not be judged again at the next entry.
+                if position.unfinished().first_chunk.is_none() {
+                    self.decoder.jump(oldest, fetch);
                 }
             }
             Some(mark) if is_missing || (mark < seen && seen.is_entry()) => {
@@ -223,7 +225,7 @@ impl Cursor {
             Gap::Lost => self.lose(loss::deleted(seen, Gap::Lost), next.previous(), fetch)?,
             Gap::Empty => {}
             Gap::Unknown if self.caught_up => {}
-            Gap::Unknown if trails && self.session.source.subscription.is_none() => {
+            Gap::Unknown if trails && self.is_unprotected() => {
                 self.lose(loss::deleted(seen, Gap::Unknown), next.previous(), fetch)?;
             }
             Gap::Unknown => self.warn_of_gap(),
@@ -239,6 +241,12 @@ impl Cursor {
             return Ok(Gap::Lost);
         }
         loss::examine(&self.session, &Topic::parse(&self.name)?, seen, oldest).await
+    }
+
+    /// Whether a gap of unknown content counts as a loss. With no subscription, only luck has kept
+    /// messages. But the broker deletes empty ledgers all the time, so the start of one says nothing.
+    fn is_unprotected(&self) -> bool {
+        self.session.source.subscription.is_none() && self.decoder.seen().is_entry()
     }
 
     fn warn_of_gap(&self) {

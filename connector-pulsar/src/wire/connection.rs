@@ -12,9 +12,9 @@ use std::{
 
 use bytes::{Bytes, BytesMut};
 use connector_base::{Error, ErrorKind, Result};
-use pulsar::proto::{BaseCommand, FeatureFlags, base_command::Type};
+use pulsar::proto::{BaseCommand, base_command::Type};
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter},
+    io::AsyncRead,
     sync::{Notify, mpsc, oneshot},
     time::timeout,
 };
@@ -26,18 +26,13 @@ use super::{
     inbox::{Entry, Inbox},
     lock,
     refusal::{refusal, unexpected_reply},
-    transport::{Address, Stream, Transport},
+    socket::{BUFFER, CLIENT_VERSION, PROTOCOL_VERSION, fill, handshake, write},
+    transport::{Address, Transport},
 };
 
-const CLIENT_VERSION: &str = concat!("connector-pulsar-", env!("CARGO_PKG_VERSION"));
-/// The first version with receipts for acknowledgements.
-const PROTOCOL_VERSION: i32 = 17;
-const DEFAULT_MAX_MESSAGE: usize = 5 << 20;
-const HANDSHAKE_LIMIT: usize = 1 << 16;
 /// Frames may be this much over the broker's limit: a list of topics is, and so is a message that
 /// was stored under a higher one.
 const FRAME_MARGIN: usize = 64 << 20;
-const BUFFER: usize = 128 << 10;
 
 /// What waits for the broker's frames under an id.
 pub(super) enum Listener {
@@ -356,82 +351,6 @@ fn answered(command: &BaseCommand) -> Option<u64> {
         consumer_stats_response
     )
     .or_else(|| command.ack_response.as_ref()?.request_id)
-}
-
-/// Gives the stream, what was read past the handshake, and the broker's limit for a message.
-async fn handshake(
-    transport: &Transport,
-    address: &Address,
-    target: Option<Address>,
-) -> Result<(Box<dyn Stream>, BytesMut, usize)> {
-    let credentials = transport.credentials(false).await?;
-    let mut stream = transport.open(address).await?;
-    let connect = frame::encode(
-        &command!(Connect, connect: CommandConnect {
-            client_version: CLIENT_VERSION.into(),
-            auth_method_name: credentials.auth_method_name,
-            auth_data: credentials.auth_data,
-            protocol_version: Some(PROTOCOL_VERSION),
-            proxy_to_broker_url: target.map(|target| target.to_string()),
-            feature_flags: Some(FeatureFlags { supports_auth_refresh: Some(true), ..FeatureFlags::default() }),
-        }),
-        0,
-    );
-    stream.write_all(&connect).await.map_err(lost)?;
-    let mut buffer = BytesMut::new();
-    loop {
-        let Some(Frame { command, .. }) = frame::decode(&mut buffer, HANDSHAKE_LIMIT)? else {
-            let hint = "no greeting (is this a broker's binary port, and does it need pulsar+ssl:// or a client certificate?)";
-            fill(&mut stream, &mut buffer)
-                .await
-                .map_err(|error| error.context(hint))?;
-            continue;
-        };
-        if let Some(failed) = command.error {
-            return Err(refusal(failed.error, &failed.message));
-        }
-        if let Some(connected) = command.connected {
-            let limit = connected
-                .max_message_size
-                .and_then(|size| usize::try_from(size).ok());
-            return Ok((
-                stream,
-                buffer,
-                limit
-                    .filter(|&size| size > 0)
-                    .unwrap_or(DEFAULT_MAX_MESSAGE),
-            ));
-        }
-    }
-}
-
-async fn fill(stream: &mut (impl AsyncRead + Unpin), buffer: &mut BytesMut) -> Result<()> {
-    match stream.read_buf(buffer).await.map_err(lost)? {
-        0 => Err(Error::new(
-            ErrorKind::Unavailable,
-            "the broker closed the connection",
-        )),
-        _ => Ok(()),
-    }
-}
-
-async fn write(
-    stream: impl AsyncWrite + Unpin,
-    mut queue: mpsc::UnboundedReceiver<(Bytes, Bytes)>,
-) -> Result<Infallible> {
-    let mut stream = BufWriter::with_capacity(BUFFER / 2, stream);
-    while let Some((command, entry)) = queue.recv().await {
-        stream.write_all(&command).await.map_err(lost)?;
-        stream.write_all(&entry).await.map_err(lost)?;
-        if queue.is_empty() {
-            stream.flush().await.map_err(lost)?;
-        }
-    }
-    Err(Error::new(ErrorKind::Closed, "the connection was dropped"))
-}
-
-fn lost(cause: std::io::Error) -> Error {
-    Error::new(ErrorKind::Unavailable, "the connection was lost").with_source(cause)
 }
 
 fn moved() -> Error {

@@ -12,6 +12,7 @@ mod inbox;
 mod message;
 mod producer;
 mod refusal;
+mod socket;
 mod transport;
 
 pub(crate) use cluster::Cluster;

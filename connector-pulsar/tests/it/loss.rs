@@ -6,9 +6,11 @@ use std::{
 };
 
 use connector_pulsar::{
-    MessageId,
+    MessageId, PulsarPosition,
     base::{ByteSize, ErrorKind, Record},
 };
+use connector_testing::eventually;
+use futures::FutureExt;
 
 use crate::{
     reading::{Reading, assert_error, builder, try_read},
@@ -94,6 +96,8 @@ async fn a_loss_that_cannot_be_proved_is_a_warning_with_a_subscription_and_an_er
     }
     let log = Log::default();
     let writer = log.clone();
+    // With only one subscriber, `tracing` disables for good a warning that another thread meets first.
+    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
     let _logging = tracing::subscriber::set_default(
         tracing_subscriber::fmt()
             .with_writer(move || writer.clone())
@@ -150,6 +154,31 @@ async fn a_ledger_deleted_under_a_slow_reader_is_an_error() {
     topic.admin("DELETE", "/subscription/job", None);
     topic.trim(ids[0].ledger()).await;
     assert_error(reading.rest().await, ErrorKind::DataLoss, "deleted before");
+}
+
+#[tokio::test]
+async fn a_running_reader_with_no_subscription_outlives_what_it_has_read() {
+    let topic = Topic::without_retention();
+    let mut reading = Reading::open(topic.source()).await;
+    let ids = topic.send(["a"]).await;
+    assert_eq!(reading.values(1).await, ["a"]);
+    topic.unload();
+    topic.trim(ids[0].ledger()).await;
+    eventually("the position to leave the deleted ledger", async || {
+        assert!(
+            reading
+                .0
+                .next()
+                .now_or_never()
+                .is_none_or(|batch| batch.is_ok())
+        );
+        let position = reading.checkpoint().splits()[0].position_as::<PulsarPosition>();
+        position.unwrap().message_id().is_none()
+    })
+    .await;
+    topic.unload();
+    topic.send(["b"]).await;
+    assert_eq!(reading.values(1).await, ["b"]);
 }
 
 #[tokio::test]
