@@ -17,7 +17,7 @@ import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 
 /**
- * Kafka's consumer and Flink's source, measured as in tally.rs after a pass to warm up. CPU time is
+ * Kafka's consumer and Flink's source, measured as in tally.rs after warming up. CPU time is
  * counted from the first record, so that starting a cluster isn't held against Flink.
  */
 public class Peers {
@@ -36,7 +36,7 @@ public class Peers {
     partitions = Integer.parseInt(arguments[3]);
     size = Integer.parseInt(arguments[4]);
     total = Long.parseLong(arguments[5]);
-    int warmUps = peer.equals("java") ? 2 : 1;
+    int warmUps = peer.equals("flink") ? 1 : 2;
     for (int pass = -warmUps; pass < Integer.parseInt(arguments[6]); pass++) {
       tally = new Tally();
       if (peer.equals("java")) consumer(); else flink(peer.equals("flink-tuned"));
