@@ -1,7 +1,9 @@
 //! The base crate, through its public API.
 
 mod alignment;
+mod embedding;
 mod groups;
+mod hybrid;
 mod idleness;
 mod mailbox;
 mod observe;
