@@ -9,8 +9,9 @@ use std::{
 };
 
 use connector_base::{
-    ByteSize, Error, ErrorKind, Record, Result, SourceReader, blocking, checkpoint::Checkpoints,
-    source::ReaderBuilder,
+    ByteSize, Error, ErrorKind, Record, Result, SourceReader, blocking,
+    checkpoint::Checkpoints,
+    source::{ReaderBuilder, Snapshot},
 };
 use futures::{FutureExt, future::LocalBoxFuture};
 use timely::{
@@ -243,7 +244,7 @@ fn await_start(
     worker: &mut Worker,
     link: &mut Link,
     runtime: &Handle,
-) -> Result<(connector_base::source::Snapshot, Context)> {
+) -> Result<(Snapshot, Context)> {
     loop {
         link.receive()?;
         if let Some((Down::Start { snapshot, stores }, states)) = link.downs.pop_front() {

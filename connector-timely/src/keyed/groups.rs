@@ -97,7 +97,7 @@ mod tests {
     use super::*;
 
     const VERSION_1: &[u8] = b"\x01\x82\xa6states\x91\x92\xa1a\x07\xa6timers\x91\x92\x05\xa1a";
-    const GROUP_OF_A: u64 = 0;
+    const GROUP_OF_A: u64 = 25;
 
     #[test]
     fn version_1_is_written_and_read() {
