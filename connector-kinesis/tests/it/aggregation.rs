@@ -54,7 +54,7 @@ async fn reads_what_aws_aggregates() {
 #[tokio::test]
 async fn aws_reads_what_we_aggregate() {
     let rig = Rig::new(1);
-    let some = |record: &Record| (record.size() % 2 == 0).then_some(record.size() as u128);
+    let some = |record: &Record| (record.size().is_multiple_of(2)).then_some(record.size() as u128);
     let sink = rig.sink().aggregate(true).hash_key_by(some);
     let mut records: Vec<_> = (0..600)
         .map(|n| keyed(&format!("ключ-{n}"), "é".repeat(n)))

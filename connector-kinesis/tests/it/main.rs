@@ -7,6 +7,7 @@ mod aggregation;
 mod emulator;
 mod fan_out;
 mod faults;
+mod metrics;
 mod polling;
 mod ranges;
 mod resharding;

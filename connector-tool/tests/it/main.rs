@@ -6,6 +6,8 @@ mod calls;
 mod files;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(all(feature = "kafka", feature = "kinesis"))]
+mod kinesis;
 mod limits;
 mod operating;
 #[cfg(all(feature = "kafka", feature = "pulsar"))]

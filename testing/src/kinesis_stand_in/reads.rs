@@ -60,8 +60,8 @@ pub(super) struct ReadUsage {
 }
 
 impl ReadUsage {
-    fn admit(&mut self) -> bool {
-        let (now, second) = (Instant::now(), Duration::from_secs(1));
+    fn admit(&mut self, now: Instant) -> bool {
+        let second = Duration::from_secs(1);
         self.calls.retain(|call| now - *call < second);
         let in_debt = self.paid.is_some_and(|paid| paid > now + second);
         let admitted = self.calls.len() < CALLS_PER_SECOND && !in_debt;
@@ -69,8 +69,8 @@ impl ReadUsage {
         admitted
     }
 
-    fn charge(&mut self, bytes: usize) {
-        let from = self.paid.max(Some(Instant::now()));
+    fn charge(&mut self, bytes: usize, now: Instant) {
+        let from = self.paid.max(Some(now));
         self.paid =
             from.map(|from| from + Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND));
     }
@@ -138,13 +138,15 @@ impl Service {
             return Err(Refusal::new("ExpiredIteratorException", "Iterator expired"));
         }
         let stream = self.stream_of(&iterator)?;
-        if rate_limits && !stream.shards[iterator.shard].reads.admit() {
+        if rate_limits && !stream.shards[iterator.shard].reads.admit(Instant::now()) {
             self.statistics.throttled_reads += 1;
             return Err(Refusal::new(THROTTLED, "Rate exceeded"));
         }
         let mut page = read(stream, &mut iterator, limit as usize, MAX_BYTES, now);
         if rate_limits {
-            stream.shards[iterator.shard].reads.charge(page.bytes);
+            stream.shards[iterator.shard]
+                .reads
+                .charge(page.bytes, Instant::now());
         }
         iterator.issued = now;
         page.body["NextShardIterator"] = (!page.ended).then(|| iterator.encode()).into();
@@ -209,5 +211,19 @@ pub(super) fn read(
         records: count,
         bytes,
         ended,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_admits_five_calls_and_a_full_reply_blocks_the_next_seconds() {
+        let (mut usage, start) = (ReadUsage::default(), Instant::now());
+        assert_eq!((0..9).filter(|_| usage.admit(start)).count(), 5);
+        usage.charge(MAX_BYTES, start);
+        let later = [3, 5].map(|seconds| usage.admit(start + Duration::from_secs(seconds)));
+        assert_eq!(later, [false, true]);
     }
 }

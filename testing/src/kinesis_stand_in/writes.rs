@@ -120,3 +120,18 @@ impl Service {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_admits_a_thousand_entries_or_a_megabyte() {
+        let mut usage = WriteUsage::default();
+        let mut admitted = |second, size| (0..2000).filter(|_| usage.admit(second, size)).count();
+        assert_eq!(admitted(1, 10), 1000);
+        assert_eq!(admitted(5, 10_000), 100);
+        assert_eq!(admitted(6, 2_000_000), 1);
+        assert_eq!([admitted(7, 10), admitted(8, 10)], [0, 1000]);
+    }
+}
