@@ -26,7 +26,7 @@ use crate::{
 #[derive(Clone)]
 pub struct ProducerBuilder {
     sink: Arc<dyn Sink>,
-    queue_limit: usize,
+    queue_limit: Option<usize>,
     queue_bytes: ByteSize,
     pub(crate) retry_deadline: Option<Duration>,
     fail_on_error: bool,
@@ -39,7 +39,7 @@ impl ProducerBuilder {
     pub(super) fn new(sink: Arc<dyn Sink>) -> Self {
         Self {
             sink,
-            queue_limit: 50_000,
+            queue_limit: None,
             queue_bytes: ByteSize::mib(16),
             retry_deadline: None,
             fail_on_error: true,
@@ -49,10 +49,11 @@ impl ProducerBuilder {
         }
     }
 
-    /// The most records that may be accepted and not yet acknowledged. Default: 50,000.
+    /// The most records that may be accepted and not yet acknowledged. Default: 50,000,
+    /// unless the sink [has its own](super::SinkLimits::queue_limit).
     #[must_use]
     pub fn queue_limit(mut self, records: usize) -> Self {
-        self.queue_limit = records;
+        self.queue_limit = Some(records);
         self
     }
 
@@ -141,7 +142,7 @@ impl ProducerBuilder {
     }
 
     async fn connect(&self) -> Result<Arc<dyn SinkClient>> {
-        if self.queue_limit == 0 || self.queue_bytes.as_u64() == 0 {
+        if self.queue_limit == Some(0) || self.queue_bytes.as_u64() == 0 {
             return Err(config("the producer's queue must hold at least one record"));
         }
         let sink = self.sink.clone();
@@ -156,6 +157,7 @@ impl ProducerBuilder {
     ) -> Result<Producer> {
         let (runtime, kind, own) = (self.handle()?, self.sink.kind(), client.clone());
         Task::spawn(&runtime, async move { own.restore(state).await }).await?;
+        let records = self.queue_limit.unwrap_or(client.limits().queue_limit);
         let bytes = crate::byte_count(self.queue_bytes);
         let handler = self.handler.unwrap_or_else(|| log_failures(kind));
         let shared = Arc::new(Shared {
@@ -164,7 +166,7 @@ impl ProducerBuilder {
             runtime,
             state: Mutex::new(State {
                 incoming: Vec::new(),
-                outstanding: Outstanding::new(self.queue_limit, bytes),
+                outstanding: Outstanding::new(records, bytes),
                 error: None,
                 closed: false,
                 warnings: WarningRate::default(),

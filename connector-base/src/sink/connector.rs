@@ -61,7 +61,7 @@ pub enum Outcome {
 /// A connected sink.
 #[async_trait]
 pub trait SinkClient: Send + Sync + 'static {
-    /// How requests are formed. Asked once.
+    /// How requests are formed. Asked only at the start.
     fn limits(&self) -> SinkLimits {
         SinkLimits::default()
     }
@@ -145,6 +145,7 @@ pub struct SinkLimits {
     pub(crate) lane_requests: usize,
     pub(crate) requests: usize,
     pub(crate) timeout: Duration,
+    pub(crate) queue_limit: usize,
 }
 
 impl Default for SinkLimits {
@@ -156,6 +157,7 @@ impl Default for SinkLimits {
             lane_requests: 1,
             requests: 256,
             timeout: Duration::from_secs(30),
+            queue_limit: 50_000,
         }
     }
 }
@@ -207,6 +209,14 @@ impl SinkLimits {
     #[must_use]
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
+        self
+    }
+
+    /// The producer's [`queue_limit`](super::ProducerBuilder::queue_limit) unless the user sets one.
+    /// A slow sink lowers it, since a checkpoint waits for the queue to drain. Default: 50,000.
+    #[must_use]
+    pub fn queue_limit(mut self, records: usize) -> Self {
+        self.queue_limit = records.max(1);
         self
     }
 }

@@ -421,3 +421,16 @@ async fn a_sink_is_restored_then_sent_to_then_snapshotted_then_synced() {
         ErrorKind::Unavailable
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_sinks_own_queue_limit_applies_unless_the_user_sets_one() {
+    for (set, expected) in [(None, 2), (Some(3), 3)] {
+        let (requests, _unanswered) = mpsc::unbounded_channel();
+        let builder = Producer::builder(Manual(requests, SinkLimits::default().queue_limit(2)));
+        let builder = set.into_iter().fold(builder, ProducerBuilder::queue_limit);
+        let producer = builder.open().await.unwrap();
+        let mut records = VecDeque::from(vec![Record::new("a"); 5]);
+        let fed = tokio::time::timeout(ms(500), producer.feed(&mut records)).await;
+        assert_eq!((fed.is_err(), producer.outstanding()), (true, expected));
+    }
+}

@@ -34,6 +34,8 @@ use crate::{
 const MAX_STREAMS: usize = 10_000;
 /// The most calls in flight. Over HTTP/1.1 each takes a connection.
 const MAX_CALLS: usize = 256;
+/// From this length on, the base's default queue limit is left as it is.
+const LONG_QUEUE: usize = 50_000;
 /// The largest record that any stream takes.
 const MAX_RECORD_SIZE: usize = 10 * MIB;
 /// How long a send waits for its shard's rate before it hands the records back to wait again.
@@ -182,13 +184,26 @@ impl SinkClient for Client {
         // More is offered than a call takes, so that one key's backlog doesn't hide the others'.
         let records = if self.settings.aggregate { 5000 } else { 1000 };
         let timeout = self.settings.connection.request_timeout + 2 * (BRIEFLY + MAX_RATE_WAIT);
-        SinkLimits::default()
+        let limits = SinkLimits::default()
             .records(records)
             .bytes(ByteSize::mib(1))
             .linger(self.settings.linger)
             // A lane that waits for its rate counts as a request, and mustn't hold up another.
             .requests(usize::MAX)
-            .timeout(timeout)
+            .timeout(timeout);
+        // A few seconds of each shard's rate, so that a checkpoint doesn't wait long for a backlog.
+        let per_shard = if self.settings.aggregate {
+            10_000
+        } else {
+            2000
+        };
+        let map = lock(&self.streams).all[0].map();
+        match map.filter(|_| self.settings.routing.stream.is_none()) {
+            Some(map) if map.len() * per_shard < LONG_QUEUE => {
+                limits.queue_limit(map.len() * per_shard)
+            }
+            _ => limits,
+        }
     }
 
     fn check(&self, record: &Record) -> Result<()> {

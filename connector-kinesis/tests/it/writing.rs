@@ -178,3 +178,17 @@ async fn an_unanswered_request_times_out_and_is_resent() {
     write(&producer(sink).await, [keyed("k", "a")]).await;
     assert_eq!(rig.stored(), ["a"]);
 }
+
+#[tokio::test]
+async fn the_default_queue_limit_follows_the_shards() {
+    let rig = Rig::new(2);
+    rig.on_call(|action, _| (action == "PutRecords").then_some(Fault::Hang));
+    let producer = producer(rig.sink()).await;
+    let mut records = numbered(0..5000, 10).collect();
+    assert!(
+        tokio::task::unconstrained(producer.feed(&mut records))
+            .now_or_never()
+            .is_none()
+    );
+    assert_eq!(producer.outstanding(), 4000);
+}
