@@ -12,7 +12,7 @@ use std::{
 
 use connector_kafka::{
     KafkaSink, KafkaSource,
-    base::{Pipeline, Record, Stop, checkpoint},
+    base::{Pipeline, Record, Stop},
 };
 use connector_testing::{eventually, in_time, unique_name};
 
@@ -34,6 +34,12 @@ fn copy(job: &Job, stop: Option<Stop>) -> impl Future<Output = connector_kafka::
     // Short enough for an outage to outlast it.
     let sink = KafkaSink::new(address, output).option("transaction.timeout.ms", "4000");
     let pipeline = Pipeline::new(source).checkpoint(folder.as_str(), Duration::from_millis(30));
+    // The rate keeps a backlog, so that most transactions have records.
+    let pipeline = if stop.is_none() {
+        pipeline.rate(1000)
+    } else {
+        pipeline
+    };
     let run = pipeline.run(sink.exactly_once(id));
     async { run.await.map(drop) }
 }
@@ -61,18 +67,15 @@ impl Process {
         );
     }
 
-    /// Waits until the job has completed a checkpoint that is newer than any there is now.
-    async fn advance(&mut self, job: &Job) {
-        let newest = async || {
-            let checkpoints = checkpoint::list(job[4].as_str()).await.ok()?;
-            checkpoints.last().map(|it| it.timestamp())
-        };
-        let since = Some(connector_kafka::base::Timestamp::now());
+    /// Waits until the job has committed more records.
+    async fn advance(&mut self, output: &Topic) {
+        // Markers take offsets too, and so may what the last process left in its transaction.
+        let before = output.end("read_uncommitted").await + 20;
         let advanced = async || {
             self.assert_running();
-            newest().await > since
+            output.end("read_committed").await > before
         };
-        eventually("a checkpoint", advanced).await;
+        eventually("committed records", advanced).await;
     }
 }
 
@@ -126,24 +129,32 @@ async fn every_record_arrives_once_and_in_order() {
         written
     };
     let torment = async {
-        for kill in 0..kills {
+        // It goes on until enough kills have left a transaction open, or it would prove little.
+        let (mut made, mut in_transaction) = (0, 0);
+        while made < kills || in_transaction < kills.div_ceil(4) {
             let mut process = Process::start(&job);
-            let restart = kill % KILLS_PER_RESTART == 3;
+            let restart = made % KILLS_PER_RESTART == 3;
             // Most kills come while records flow, and the rest during the start.
-            if restart || random.u8(..4) > 0 {
-                process.advance(&job).await;
+            let flowing = restart || random.u8(..4) > 0;
+            if flowing {
+                process.advance(&output).await;
             }
             if restart {
                 kafka.kill();
                 kafka.start();
-                process.advance(&job).await;
+                process.advance(&output).await;
             }
             tokio::time::sleep(Duration::from_millis(random.u64(..400))).await;
             process.assert_running();
+            drop(process);
+            let open = output.end("read_committed").await < output.end("read_uncommitted").await;
+            in_transaction += u64::from(flowing && open);
+            made += 1;
         }
         done.store(true, SeqCst);
+        (made, in_transaction)
     };
-    let (written, ()) = tokio::join!(feed, torment);
+    let (written, (kills, in_transaction)) = tokio::join!(feed, torment);
     in_time("the last run", copy(&job, Some(Stop::Latest)))
         .await
         .unwrap();
@@ -163,7 +174,7 @@ async fn every_record_arrives_once_and_in_order() {
     }
     let attempted = output.records_as("read_uncommitted").await.concat().len() as i64;
     println!(
-        "{kills} kills: {written} records, each once; {} more were aborted",
+        "{kills} kills, {in_transaction} in a transaction: {written} records, each once; {} more were aborted",
         attempted - written
     );
 }

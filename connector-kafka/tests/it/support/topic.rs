@@ -15,6 +15,7 @@ use rdkafka::{
     error::KafkaError,
     message::{self, BorrowedMessage, Headers, OwnedHeaders},
     producer::{FutureProducer, FutureRecord, Producer},
+    topic_partition_list::TopicPartitionListElem,
 };
 
 pub(crate) fn client(address: &str) -> ClientConfig {
@@ -202,6 +203,30 @@ impl Topic {
                 delivery.await.unwrap().map_err(|(error, _)| error).unwrap();
             }
         }
+    }
+
+    /// The sum of the partitions' ends, as a reader with this isolation level sees them.
+    pub(crate) async fn end(&self, isolation: &'static str) -> i64 {
+        let topic = self.clone();
+        let ask = move || {
+            let consumer: BaseConsumer = client(&topic.address)
+                .set("isolation.level", isolation)
+                .create()
+                .ok()?;
+            let all = topic.list((0..topic.partitions()).map(|it| (it, Offset::End)));
+            let ends = consumer.offsets_for_times(all, PATIENCE).ok()?;
+            let end = |it: &TopicPartitionListElem| it.error().ok().and(it.offset().to_raw());
+            ends.elements().iter().map(end).sum::<Option<i64>>()
+        };
+        blocking(move || {
+            let mut end = None;
+            eventually_blocking("the ends", || {
+                end = ask();
+                end.is_some()
+            });
+            end.unwrap()
+        })
+        .await
     }
 
     /// The committed records of each partition, once no transaction in it is open.
