@@ -20,12 +20,8 @@ use connector_kafka::{
         source::{Fetch, FetchStatus, SimpleSource},
     },
 };
-use connector_testing::{Kafka, PATIENCE, Usage, eventually};
-use rdkafka::{
-    Offset, TopicPartitionList,
-    consumer::{BaseConsumer, Consumer},
-    producer::{FutureProducer, FutureRecord},
-};
+use connector_testing::{Kafka, Usage, eventually};
+use rdkafka::producer::{FutureProducer, FutureRecord};
 use topic::Topic;
 
 const KEYS: u64 = 4096;
@@ -157,7 +153,7 @@ async fn future_producer(work: &Work, topic: &Topic) {
         .set("linger.ms", "5")
         .create()
         .expect("a producer");
-    // Without this, the first records wait up to a second for the topic's metadata and an id.
+    // The sink also looks its topic up before it sends.
     let client = rdkafka::producer::Producer::client(&producer);
     let known = client.fetch_metadata(Some(&topic.name), Duration::from_secs(30));
     known.expect("metadata");
@@ -182,16 +178,6 @@ struct Figures {
     peak: ByteSize,
 }
 
-fn ends(topic: &Topic, isolation: &str) -> TopicPartitionList {
-    let consumer = topic::client(&topic.address)
-        .set("isolation.level", isolation)
-        .create::<BaseConsumer>();
-    let all = topic.list((0..topic.partitions()).map(|partition| (partition, Offset::End)));
-    consumer
-        .and_then(|it| it.offsets_for_times(all, PATIENCE))
-        .expect("the ends")
-}
-
 async fn measure(contender: Contender, work: &Work, partitions: i32) -> Result<Figures> {
     let topic = Topic::on(Kafka::shared().address(), partitions).await;
     Usage::reset_own_peak();
@@ -200,7 +186,7 @@ async fn measure(contender: Contender, work: &Work, partitions: i32) -> Result<F
     let (after, elapsed) = (Usage::own(), started.elapsed());
     // The last transaction's markers reach the partitions just after its commit.
     eventually("a stable end", async || {
-        ends(&topic, "read_committed") == ends(&topic, "read_uncommitted")
+        topic.end("read_committed").await == topic.end("read_uncommitted").await
     })
     .await;
     work.check(&topic).await?;
@@ -257,7 +243,7 @@ async fn main() -> Result<()> {
     let mut random = fastrand::Rng::with_seed(1);
     let value = (0..argument("size", 100)).map(|_| random.alphanumeric() as u8);
     let work = Work {
-        records: argument("records", 4_000_000),
+        records: argument("records", 3_000_000),
         value: Vec::from_iter(value).leak(),
         keys: Vec::from_iter((0..KEYS).flat_map(u64::to_be_bytes)).leak(),
     };
@@ -265,6 +251,7 @@ async fn main() -> Result<()> {
     let [producer, exactly_once] =
         ["producer", "exactly-once"].map(|name| std::env::args().any(|it| it == name));
     use Contender::*;
+
     if producer || !exactly_once {
         compare(&[FutureProducer, ProducerFeed, ProducerSend], &work).await?;
     }

@@ -21,4 +21,4 @@ pub(crate) use events::Observer;
 pub(crate) use failure::{Code, Failure};
 pub(crate) use handle::Topic;
 pub(crate) use offsets::{OffsetQuery, PartitionName};
-pub(crate) use produce::Deliveries;
+pub(crate) use produce::{Deliveries, java_partition};

@@ -14,7 +14,7 @@ use super::{
     transactions::ExactlyOnce,
 };
 use crate::{
-    native::{self, Code, Config, Failure, Kind, Topic},
+    native::{self, Code, Config, Failure, Kind, Topic, java_partition},
     settings::{Role, Settings, check_topic_name, refuse},
 };
 
@@ -34,6 +34,8 @@ pub(super) struct Client {
     /// queued, which keeps requests in order.
     turn: Mutex<HashMap<String, Topic>>,
     max_size: usize,
+    /// The topic's partitions at the start, if keys alone choose among them, as in Java.
+    keyed_partitions: Option<i32>,
     exactly_once: Option<ExactlyOnce>,
 }
 
@@ -142,7 +144,11 @@ impl Client {
             }
             _ => None,
         };
+        let by_key = sink.topic_by.is_none()
+            && sink.partition_by.is_none()
+            && settings.get("partitioner").is_none();
         Ok(Self {
+            keyed_partitions: by_key.then_some(info.partitions),
             sink,
             writer,
             topic,
@@ -168,7 +174,8 @@ impl Client {
             .writer
             .outstanding
             .expect(records.len() - refused.len());
-        for (index, record) in records.iter().enumerate() {
+        for index in self.order(records) {
+            let record = &records[index];
             let (topic, partition) = match routes.get(index) {
                 None => (&self.topic, None),
                 Some(None) => continue,
@@ -188,6 +195,21 @@ impl Client {
             }
         }
         (Some(ticket), refused)
+    }
+
+    /// The order in which to queue `records`: those of one partition together, and as they came.
+    ///
+    /// librdkafka allocates each record and walks a partition's list of them several times. When
+    /// neighbours in that list are neighbours in memory, it misses the cache far less.
+    fn order(&self, records: &[Record]) -> impl Iterator<Item = usize> + use<> {
+        let place = |(index, record): (usize, &Record)| {
+            let partition = java_partition(record.key()?, self.keyed_partitions?);
+            Some(u64::from(partition.cast_unsigned()) << 32 | index as u64)
+        };
+        let places: Option<Vec<_>> = records.iter().enumerate().map(place).collect();
+        let mut places = places.unwrap_or_else(|| (0..records.len() as u64).collect());
+        places.sort_unstable();
+        places.into_iter().map(|place| place as u32 as usize)
     }
 
     /// Runs the user's functions, and looks up new topics: librdkafka would hold the records for a

@@ -39,6 +39,30 @@ async fn keys_go_to_the_partitions_that_java_chooses() {
 }
 
 #[tokio::test]
+async fn each_partition_keeps_the_order_of_its_records_with_keys_or_without() {
+    for keyless in [None, Some(5000)] {
+        let topic = Topic::create(7).await;
+        let keyed = |(record, n): (Record, i64)| match Some(n) == keyless {
+            true => record,
+            false => record.with_key((n % 100).to_string()),
+        };
+        write(
+            topic.sink(),
+            numbered(0..10_000).into_iter().zip(0..).map(keyed),
+        )
+        .await
+        .unwrap();
+        let stored = topic.records().await;
+        assert!(
+            stored
+                .iter()
+                .all(|records| !records.is_empty() && numbers(records).is_sorted())
+        );
+        assert_eq!(sorted(&stored.concat()), Vec::from_iter(0..10_000));
+    }
+}
+
+#[tokio::test]
 async fn nulls_empty_values_and_repeated_headers_stay_distinct() {
     let topic = Topic::create(1).await;
     write(topic.sink(), odd_records()).await.unwrap();
