@@ -33,6 +33,8 @@ struct Shared {
     link: watch::Sender<Link>,
     /// Every open connection watches this, and is reset when it is touched.
     resets: watch::Sender<()>,
+    /// Touching this silences every open connection for good.
+    silences: watch::Sender<()>,
     connections: AtomicU64,
     forwarded: AtomicU64,
     held: AtomicU64,
@@ -72,6 +74,7 @@ impl Proxy {
             readdress,
             link: watch::Sender::default(),
             resets: watch::Sender::default(),
+            silences: watch::Sender::default(),
             connections: AtomicU64::new(0),
             forwarded: AtomicU64::new(0),
             held: AtomicU64::new(0),
@@ -117,6 +120,12 @@ impl Proxy {
     /// Resets every open connection, losing the bytes held back. New connections are accepted.
     pub fn reset(&self) {
         self.shared.resets.send_replace(());
+    }
+
+    /// Silences every open connection for good, as a firewall that has forgotten it does. Neither
+    /// end is told, and healing doesn't help. New connections work.
+    pub fn silence(&self) {
+        self.shared.silences.send_replace(());
     }
 
     /// Resets every open connection, and refuses new ones.
@@ -169,9 +178,9 @@ async fn accept(listener: TcpListener, shared: Arc<Shared>) {
     loop {
         match listener.accept().await {
             Ok((client, _)) => {
-                let resets = shared.resets.subscribe();
+                let orders = [&shared.resets, &shared.silences].map(watch::Sender::subscribe);
                 shared.connections.fetch_add(1, Ordering::Relaxed);
-                tokio::spawn(serve(client, shared.clone(), resets));
+                tokio::spawn(serve(client, shared.clone(), orders));
             }
             // Out of file descriptors, most likely: give others time to close theirs.
             Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
@@ -179,7 +188,8 @@ async fn accept(listener: TcpListener, shared: Arc<Shared>) {
     }
 }
 
-async fn serve(mut client: TcpStream, shared: Arc<Shared>, mut resets: watch::Receiver<()>) {
+async fn serve(mut client: TcpStream, shared: Arc<Shared>, orders: [watch::Receiver<()>; 2]) {
+    let [mut resets, mut silences] = orders;
     let relay = async {
         let mut server = TcpStream::connect(&shared.target).await?;
         client.set_nodelay(true)?;
@@ -201,11 +211,24 @@ async fn serve(mut client: TcpStream, shared: Arc<Shared>, mut resets: watch::Re
     let ended_cleanly = tokio::select! {
         biased;
         _ = resets.changed() => false,
-        result = relay => result.is_ok(),
+        ended_cleanly = until_silenced(relay, &mut silences) => ended_cleanly,
     };
     if !ended_cleanly {
         // Closing with no linger sends RST in place of FIN.
         let _ = client.set_zero_linger();
+    }
+}
+
+/// Runs `relay`. Once silenced, keeps its sockets open and never ends.
+async fn until_silenced<T>(
+    relay: impl Future<Output = io::Result<T>>,
+    silences: &mut watch::Receiver<()>,
+) -> bool {
+    let mut relay = std::pin::pin!(relay);
+    tokio::select! {
+        biased;
+        _ = silences.changed() => std::future::pending().await,
+        result = &mut relay => result.is_ok(),
     }
 }
 

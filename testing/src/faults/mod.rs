@@ -4,7 +4,7 @@
 //! every case nothing may be lost: the job recovers by itself, or stops at its retry deadline with a
 //! clear error and goes on from its checkpoint.
 
-mod restart;
+mod job;
 mod sink;
 mod source;
 
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use connector_base::{Error, ErrorKind};
-pub use restart::*;
+pub use job::*;
 pub use sink::*;
 pub use source::*;
 
@@ -57,6 +57,7 @@ macro_rules! fault_suite {
             fault_suite, faults, $fixture, [],
             [] {
                 a_job_outlasts_a_restart_of_the_server
+                a_job_outlasts_connections_that_go_silent
                 a_sink_outlasts_a_stall
                 a_sink_outlasts_lost_replies
                 a_sink_outlasts_resets

@@ -75,6 +75,23 @@ fn a_reset_loses_a_stalled_reply_to_a_request_that_arrived() {
 }
 
 #[test]
+fn a_silenced_connection_stays_open_and_dead_while_a_new_one_works() {
+    let link = Link::new();
+    let [mut client, mut server] = link.connect();
+    link.proxy.silence();
+    client.write_all(b"lost").unwrap();
+
+    let [mut new_client, mut new_server] = link.connect();
+    new_client.write_all(b"kept").unwrap();
+    assert_eq!(receive(&mut new_server, 4), b"kept");
+    server.set_nonblocking(true).unwrap();
+    assert_eq!(
+        server.read(&mut [0]).unwrap_err().kind(),
+        ErrorKind::WouldBlock
+    );
+}
+
+#[test]
 fn a_refusing_proxy_serves_again_on_the_same_port() {
     let link = Link::new();
     link.proxy.refuse();

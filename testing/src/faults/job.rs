@@ -45,6 +45,25 @@ pub async fn a_job_outlasts_a_restart_of_the_server<F: FaultFixture>() {
     reading.through(&input.written).await;
 }
 
+/// Open connections never answer again, and are never closed. Only the connector's own timeouts
+/// get it out, so the source and the sink wait for theirs side by side.
+pub async fn a_job_outlasts_connections_that_go_silent<F: FaultFixture>() {
+    let rig = F::shared();
+    let mut input = input(&rig).await;
+    let mut reading = Reading::open(input.following(unaligned()).buffer(BUDGET)).await;
+    reading.through(&input.written).await;
+    let (mut output, producer) = under_way(&rig).await;
+
+    rig.proxy().silence();
+    append::<F>(&mut input, 10).await;
+    output.send(&producer, 14).await;
+    tokio::join!(
+        reading.through(&input.written),
+        succeed("closing", producer.close())
+    );
+    output.assert_stored().await;
+}
+
 /// A reader and a producer are dropped while their requests hang, and leave no task behind.
 pub async fn dropping_is_prompt_in_a_stall<F: FaultFixture>() {
     let rig = F::shared();
