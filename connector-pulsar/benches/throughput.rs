@@ -137,7 +137,9 @@ async fn plain_read(url: &str, topic: &str, load: &Load) {
     let consumer = client
         .consumer()
         .with_topic(topic)
-        .with_subscription(unique_name("plain"));
+        .with_subscription(unique_name("plain"))
+        // The default, a shared subscription, stalls at the broker's limit of unacknowledged messages.
+        .with_subscription_type(pulsar::SubType::Exclusive);
     let mut consumer = consumer
         .with_options(options)
         .build::<Vec<u8>>()
