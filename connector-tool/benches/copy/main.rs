@@ -75,7 +75,7 @@ fn event(id: u64, splits: u64) -> (u64, u64, String) {
     let time = 1_735_689_600_000 + nth * (1 + split % 8);
     let noise = id.wrapping_mul(0x9e37_79b9_7f4a_7c15);
     let value = format!(
-        r#"{{"ts":{time},"id":"{id:010}","user":"{noise:016x}","page":"/products/{:025}"}}"#,
+        r#"{{"ts":{time},"id":"{id:010}","user":"{noise:016x}","page":"/products/{:016}"}}"#,
         noise % 1000
     );
     assert_eq!(value.len(), 100);
