@@ -57,6 +57,8 @@ struct Disk {
     length: u64,
     /// The length after a write that hasn't been.
     pending: Option<u64>,
+    /// It was made for a job that hasn't started yet.
+    is_provisional: bool,
 }
 
 impl Output {
@@ -117,6 +119,14 @@ impl Output {
     }
 
     pub(crate) fn restore(&mut self, state: Option<&[u8]>) -> Result<()> {
+        self.cut_back(state)?;
+        if let Target::File(disk) = &mut self.target {
+            disk.is_provisional = false;
+        }
+        Ok(())
+    }
+
+    fn cut_back(&mut self, state: Option<&[u8]>) -> Result<()> {
         let stored = state.map(read_state).transpose()?.flatten();
         let Target::File(disk) = &mut self.target else {
             return Ok(());
@@ -174,6 +184,7 @@ impl Output {
 
 impl Disk {
     fn open(path: &Path) -> io::Result<Self> {
+        let is_provisional = fs::symlink_metadata(path).is_err();
         let mut options = File::options();
         let file = options.read(true).write(true).create(true).open(path)?;
         let deadline = Instant::now() + LOCK_WAIT;
@@ -194,6 +205,7 @@ impl Disk {
             file: Arc::new(file),
             canonical,
             pending: None,
+            is_provisional,
         })
     }
 
@@ -221,6 +233,15 @@ impl Disk {
             length,
             tail_crc32c: crc32c::crc32c(&tail),
         })
+    }
+}
+
+/// A job that fails to start leaves no file behind.
+impl Drop for Disk {
+    fn drop(&mut self) {
+        if self.is_provisional && self.file.metadata().is_ok_and(|now| now.len() == 0) {
+            _ = fs::remove_file(&self.canonical);
+        }
     }
 }
 

@@ -1,16 +1,12 @@
 //! The source: a split per file, each read to its end.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use connector_base::{
     ByteSize, Error, ErrorKind, Record, Result, Stop, async_trait,
     source::{
-        CursorReader, Discovery, Fetch, FetchStatus, Source, SourceClient, SourceContext, Split,
-        SplitCursor, SplitReader,
+        CursorReader, Discovery, Fetch, FetchStatus, Fetching, Source, SourceClient, SourceContext,
+        Split, SplitCursor, SplitReader,
     },
 };
 
@@ -21,9 +17,6 @@ use crate::{
     input::Input,
     lines::{Lines, Next},
 };
-
-/// How many files are read, and so open, at once.
-const CONCURRENCY: usize = 8;
 
 /// Reads a file, every file under a folder, or standard input.
 ///
@@ -120,84 +113,69 @@ impl Source for FileSource {
     ) -> Result<Box<dyn SourceClient<Self>>> {
         let source = self.clone();
         let listing = blocking(move || folder::list(&source.path, &source.excluded)).await??;
-        Ok(Box::new(Client(Arc::new(Files {
+        Ok(Box::new(Client {
             source: self,
-            listing,
+            listing: Arc::new(listing),
             max_wait: context.max_wait(),
-        }))))
+        }))
     }
 }
 
-struct Client(Arc<Files>);
-
-struct Files {
+#[derive(Clone)]
+struct Client {
     source: Arc<FileSource>,
-    listing: Listing,
+    listing: Arc<Listing>,
     max_wait: Duration,
 }
 
 #[async_trait]
 impl SourceClient<FileSource> for Client {
     async fn discover(&self, discovery: &mut Discovery<FileSource>) -> Result<()> {
-        for name in self.0.listing.keys() {
+        for name in self.listing.keys() {
             discovery.add(Split::new(name, (), Line::default()));
         }
         Ok(())
     }
 
     async fn reader(&self) -> Result<Box<dyn SplitReader<FileSource>>> {
-        let files = self.0.clone();
-        let reader = CursorReader::new(move |split| Cursor {
-            files: files.clone(),
+        let client = self.clone();
+        Ok(Box::new(CursorReader::new(move |split| Cursor {
+            client: client.clone(),
             split,
             lines: None,
-        });
-        // A pipe can't be read again, so a slow read is waited for rather than retried.
-        let reader = reader.concurrency(CONCURRENCY).timeout(Duration::MAX);
-        Ok(Box::new(reader))
+        })))
+    }
+
+    /// Reading a file blocks. A connector with an async client leaves this out.
+    fn fetching(&self) -> Fetching {
+        Fetching::default().own_thread()
     }
 }
 
 struct Cursor {
-    files: Arc<Files>,
+    client: Client,
     split: Split<FileSource>,
-    lines: Option<Box<Lines>>,
+    lines: Option<Lines>,
 }
 
 #[async_trait]
 impl SplitCursor<Line> for Cursor {
     async fn fetch(&mut self, fetch: &mut Fetch<Line>) -> Result<()> {
-        let (files, start) = (self.files.clone(), *self.split.position());
-        let Some(path) = files.listing.get(self.split.name()).cloned() else {
-            fetch.set_status(FetchStatus::Ended);
-            return start.ended.then_some(()).ok_or_else(|| gone(start));
-        };
-        let mut lines = self.lines.take();
-        let mut taken = std::mem::replace(fetch, Fetch::new(fetch.key(), 0));
-        let work = move || {
-            let result = files.fill(&path, start, &mut lines, &mut taken);
-            (result, lines, taken)
-        };
-        let result;
-        (result, self.lines, *fetch) = blocking(work).await?;
-        result
-    }
-}
-
-impl Files {
-    fn fill(
-        &self,
-        path: &Path,
-        start: Line,
-        open: &mut Option<Box<Lines>>,
-        fetch: &mut Fetch<Line>,
-    ) -> Result<()> {
-        let source = &self.source;
-        let lines = match open {
-            Some(lines) => lines,
-            None => {
-                let input = Input::open(path, self.max_wait)?;
-                open.insert(Box::new(Lines::new(input, start, source.line_limit)))
+        let Client {
+            source,
+            listing,
+            max_wait,
+        } = &self.client;
+        let start = *self.split.position();
+        let lines = match (&mut self.lines, listing.get(self.split.name())) {
+            (Some(lines), _) => lines,
+            (unopened, Some(path)) => {
+                let input = Input::open(path, *max_wait)?;
+                unopened.insert(Lines::new(input, start, source.line_limit))
+            }
+            (None, None) => {
+                fetch.set_status(FetchStatus::Ended);
+                return start.ended.then_some(()).ok_or_else(|| gone(start));
             }
         };
         // Going back means reading from the top again, and a pipe can't at all.
@@ -221,7 +199,6 @@ impl Files {
                 Next::End(line) => {
                     fetch.advance(line);
                     fetch.set_status(FetchStatus::Ended);
-                    *open = None;
                     break;
                 }
             }

@@ -49,6 +49,10 @@ pub struct Cli {
         help_heading = "Reporting"
     )]
     pub verbose: bool,
+
+    /// Threads that move records. More help when decompression or TLS fills one core
+    #[arg(long, global = true, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u8).range(1..))]
+    pub threads: u8,
 }
 
 #[derive(Subcommand)]

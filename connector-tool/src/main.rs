@@ -1,4 +1,8 @@
 //! The `connector` command: aligned, resumable copies between streams and files.
+#![cfg_attr(
+    not(all(feature = "kafka", feature = "kinesis", feature = "pulsar")),
+    allow(dead_code, reason = "only a system's connector reads its settings")
+)]
 
 mod args;
 mod checkpoints;
@@ -13,6 +17,7 @@ mod values;
 use std::process::ExitCode;
 
 use clap::Parser;
+use tokio::runtime::Builder;
 
 use args::{Cli, Command};
 use failure::Failure;
@@ -32,7 +37,16 @@ fn main() -> ExitCode {
 
 fn run(cli: Cli) -> Result<(), Failure> {
     terminal::show_logs(cli.quiet, cli.verbose);
-    let runtime = tokio::runtime::Runtime::new().map_err(connector_base::Error::from)?;
+    // On one thread, a record is never handed between cores or between the allocator's heaps.
+    let mut builder = match cli.threads {
+        1 => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    let runtime = builder
+        .worker_threads(cli.threads.into())
+        .enable_all()
+        .build();
+    let runtime = runtime.map_err(connector_base::Error::from)?;
     let outcome = runtime.block_on(async {
         match cli.command {
             Command::Copy(args) => copy::run(*args, cli.quiet).await,

@@ -28,7 +28,7 @@ fn several_sources_keep_to_the_drift_and_watermarks_keep_their_promise() {
     folder.write("a", events(0, 0..3000));
     folder.write("more/b", events(1, 0..3000));
     folder.write("more/c", events(7, 0..3000));
-    let options = "--time-field ts --max-drift 2s --out-of-order 1s --buffer 64KiB";
+    let options = "--time-field ts --max-drift 2s --out-of-order 1s --buffer 64KiB --threads 3";
     let output = folder.run(&format!(
         "copy a more - {options} --sink-format records --watermarks"
     ));
@@ -117,6 +117,7 @@ fn a_missing_file_or_folder_is_named_and_the_corrected_call_works() {
     folder
         .run("copy absent out --checkpoint-dir state")
         .ends(1, &["can't read absent"]);
+    assert!(!folder.path("out").exists());
     folder
         .run("copy in absent/out --checkpoint-dir state")
         .ends(1, &["can't write to absent/out"]);

@@ -2,8 +2,8 @@
 
 use crate::harness::{Folder, events, sorted};
 
-/// 512 MiB of data, with threads few enough that their stacks don't use it up.
-const MEMORY_CAP: &str = "export TOKIO_WORKER_THREADS=2; ulimit -d 524288;";
+/// 512 MiB of data.
+const MEMORY_CAP: &str = "ulimit -d 524288;";
 
 #[test]
 fn ten_thousand_files_are_merged_under_1024_open_files() {
