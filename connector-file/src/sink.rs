@@ -91,6 +91,8 @@ impl SinkClient for Client {
         let limits = SinkLimits::default()
             .records(8192)
             .bytes(ByteSize::kib(512));
+        // One request is written while the next fills, and a longer queue only takes memory.
+        let limits = limits.queue_limit(16_384);
         // A pipe's reader may pause for any time, as a pager does, and a retry would repeat lines.
         limits.timeout(Duration::MAX)
     }

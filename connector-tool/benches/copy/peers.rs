@@ -13,7 +13,7 @@ use rdkafka::{
 
 use crate::PARTITIONS;
 
-/// The same as the tool's default queue limit.
+/// The same as the tool's default queue limit for Kafka.
 const IN_FLIGHT: usize = 50_000;
 
 pub fn consumer_config(address: &str) -> ClientConfig {
