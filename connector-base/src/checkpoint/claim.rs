@@ -48,12 +48,18 @@ impl Claim {
         };
         for _ in 0..TRIES {
             claim.generation += 1;
-            if claim.write().await? {
-                break;
+            match claim.write().await {
+                Ok(true) => break,
+                Ok(false) => {}
+                // One who got ahead may have cleaned our unfinished file away.
+                Err(_) if claim.is_outranked().await => break,
+                Err(error) => return Err(error),
             }
         }
+        // A second write also succeeds if a later owner has deleted the claim, so check after it.
+        let overwrote = claim.write().await;
         claim.check().await?;
-        if claim.write().await? {
+        if overwrote? {
             let message = format!(
                 "{} overwrites a file when told not to, so it can't keep two jobs apart: use a \
                  store with conditional writes",
@@ -86,6 +92,11 @@ impl Claim {
     async fn write(&self) -> Result<bool> {
         let file = StoredFile::Owner(self.generation);
         self.place.create(&file, self.contents()).await
+    }
+
+    async fn is_outranked(&self) -> bool {
+        let owners = self.place.list(OWNERS).await.unwrap_or_default();
+        owners.last() > Some(&StoredFile::Owner(self.generation))
     }
 
     /// Fails as `Fenced` unless this is still the owner.

@@ -1,21 +1,20 @@
 //! Takes checkpoints, one at a time, and decides what is kept.
 
+mod opening;
+mod storing;
+
 use std::fmt;
 
-use bytes::Bytes;
-use bytesize::ByteSize;
 use tokio::time::Instant;
 
 use super::{
     Authority, Checkpoints, CompletedCheckpoint, JobEnd, PendingCheckpoint, RestoredCheckpoint,
-    catalog::{Catalog, Pointer},
-    claim::{self, Claim},
-    format::{CHECKPOINTS, Metadata, Name, OWNERS, SAVEPOINTS, STATE, StoredFile},
-    place::{Place, report, retry},
-    recovery::Recovery,
+    claim::Claim,
+    format::{CHECKPOINTS, STATE, StoredFile},
+    place::{Place, report},
     retention::{CompletedCheckpointStore, Discarded},
     savepoint,
-    upload::{self, Base},
+    upload::Base,
 };
 use crate::{Error, ErrorKind, Result};
 
@@ -164,236 +163,22 @@ impl CheckpointCoordinator {
     }
 
     pub(crate) async fn end(&mut self, end: JobEnd) -> Result<()> {
+        let mut strays = Vec::new();
+        if self.settings.properties.is_discarded_on(end) && self.statistics.last.is_some() {
+            // A checkpoint that was cut short must not outlive the files that it shares.
+            for folder in [CHECKPOINTS, STATE] {
+                strays.extend(self.place.list(folder).await?);
+            }
+            strays.retain(|file| !self.retained.needs(file));
+        }
         let discarded = self.retained.end(end);
         if discarded.is_empty() {
             return Ok(());
         }
         self.claim.check().await?;
-        self.discard(discarded).await
-    }
-
-    /// Takes the location over and lists it, before a transactional sink is asked for its commit.
-    pub(crate) async fn claim(settings: Checkpoints) -> Result<Self> {
-        settings.validate()?;
-        let place = Place::new(settings.backend.storage()?);
-        let mut coordinator = Self {
-            claim: Claim::take(&place).await?,
-            settings,
-            place,
-            job: format!("{:016x}{:016x}", claim::random(), claim::random()),
-            origin: None,
-            last_id: 0,
-            last_ended: Instant::now(),
-            base: None,
-            retained: CompletedCheckpointStore::default(),
-            orphans: Vec::new(),
-            failures_in_a_row: 0,
-            statistics: CheckpointStatistics::default(),
-        };
-        coordinator.survey().await?;
-        Ok(coordinator)
-    }
-
-    /// The same for a restore within the process. It fails as `Fenced` if another has taken over.
-    pub(crate) async fn reclaim(&mut self) -> Result<()> {
-        self.claim.renew().await?;
-        self.survey().await
-    }
-
-    async fn survey(&mut self) -> Result<()> {
-        if let Err(error) = self.place.storage.clean().await {
-            tracing::warn!("unfinished files remain: {error:#}");
-        }
-        let mut files = savepoint::unfinished(self.place.list(SAVEPOINTS).await?);
-        for folder in [CHECKPOINTS, STATE, OWNERS] {
-            files.extend(self.place.list(folder).await?);
-        }
-        files.retain(|file| file.generation() < self.claim.generation);
-        self.orphans = files;
-        Ok(())
-    }
-
-    pub(crate) async fn restore(
-        &mut self,
-        authority: Authority<'_>,
-    ) -> Result<Option<RestoredCheckpoint>> {
-        let pointer = self.settings.restore_from.as_deref();
-        let pointer = pointer.map(|it| Pointer::parse(it, &self.settings.backend, &self.place));
-        let pointer = pointer.transpose()?;
-        let catalog = Catalog::read(&self.place).await?;
-        let recovery = Recovery {
-            place: &self.place,
-            catalog: &catalog,
-            pointer: pointer.as_ref(),
-        };
-        let restored = recovery.choose(authority).await;
-        // If another has taken over, what we saw may have been its work in progress.
-        self.claim.check().await?;
-        let restored = restored?;
-        self.restore_hooks(restored.as_ref()).await?;
-        self.rebuild(&catalog, restored.as_ref());
-        Ok(restored)
-    }
-
-    async fn restore_hooks(&self, restored: Option<&RestoredCheckpoint>) -> Result<()> {
-        let hooks = &self.settings.hooks;
-        let stored = restored.iter().flat_map(|it| it.checkpoint().hook_states());
-        let gone = stored.filter(|(name, size)| size.as_u64() > 0 && !hooks.contains_key(*name));
-        let gone: Vec<_> = gone.map(|(name, _)| format!("the hook {name:?}")).collect();
-        self.settings.drop_state(&gone)?;
-        for (name, hook) in hooks {
-            let state = match restored {
-                Some(it) => it.whole(it.checkpoint().stored.hooks.get(name)).await?,
-                None => None,
-            };
-            let result = self.settings.in_time(hook.restore(state)).await;
-            result.map_err(|error| error.context(format!("hook {name:?}")))?;
-        }
-        Ok(())
-    }
-
-    fn rebuild(&mut self, catalog: &Catalog, restored: Option<&RestoredCheckpoint>) {
-        let checkpoint = restored.map(RestoredCheckpoint::checkpoint);
-        let names = catalog.entries.keys().copied();
-        let names = names.chain(checkpoint.map(CompletedCheckpoint::name));
-        self.last_id = names.map(|name| name.id).fold(self.last_id, u64::max);
-        self.last_ended = Instant::now();
-        self.statistics.restored = checkpoint.cloned();
-        self.origin = restored.and_then(|it| it.adopted_from.clone());
-        // An adopted checkpoint's files aren't ours to share, or to delete.
-        let own = checkpoint.filter(|_| self.origin.is_none());
-        self.base = own.cloned().map(Base::restored);
-        self.retained = CompletedCheckpointStore::default();
-        for other in catalog.completed() {
-            let is_older = own.is_none_or(|own| other.name() < own.name());
-            let is_own = own.is_some_and(|own| other.name() == own.name());
-            if is_older || (other.is_savepoint() && !is_own) {
-                self.retained.add(other.clone());
-            }
-        }
-        if let Some(own) = own {
-            self.job.clone_from(&own.stored.job);
-            self.origin.clone_from(&own.stored.origin);
-            self.retained.add(own.clone());
-        }
-        self.orphans.retain(|file| !self.retained.needs(file));
-    }
-
-    /// Stores a checkpoint. A provisional one counts only once a sink has committed its name.
-    pub(crate) async fn store(
-        &mut self,
-        pending: PendingCheckpoint,
-        provisional: bool,
-    ) -> Result<Stored> {
-        let (name, mut written) = (pending.name, Vec::new());
-        let storing = self.write(pending, provisional, &mut written);
-        let mut error = match self.settings.in_time(storing).await {
-            Ok(stored) => return Ok(stored),
-            Err(error) => error,
-        };
-        if error.kind() != ErrorKind::Fenced {
-            match self.settings.in_time(self.undo(name, written)).await {
-                Err(fenced) if fenced.kind() == ErrorKind::Fenced => error = fenced,
-                Err(error) => tracing::warn!("{error:#}"),
-                Ok(()) => {}
-            }
-        }
-        Err(self.abort(name.id, error))
-    }
-
-    async fn write(
-        &self,
-        mut pending: PendingCheckpoint,
-        provisional: bool,
-        written: &mut Vec<StoredFile>,
-    ) -> Result<Stored> {
-        if let Some(error) = pending.failure.take() {
-            return Err(error);
-        }
-        let (name, timestamp, started) = (pending.name, pending.timestamp, pending.started);
-        let last = self.statistics.last.as_ref();
-        if name != self.claim.name(name.id) || last.is_some_and(|last| last.name() > name) {
-            let message = "a later checkpoint has completed, or another coordinator triggered it";
-            return Err(Error::new(ErrorKind::Config, message));
-        }
-        let uploaded = upload::upload(&self.place, pending, self.base.clone(), written).await?;
-        retry(|| self.claim.check()).await?;
-        let metadata = Metadata {
-            job: self.job.clone(),
-            name,
-            timestamp,
-            duration_ms: crate::time::millis(started.elapsed()).unsigned_abs(),
-            properties: self.settings.properties,
-            provisional,
-            origin: self.origin.clone(),
-            operators: uploaded.operators,
-            hooks: uploaded.hooks,
-        };
-        let encoded = metadata.encode()?;
-        let checkpoint = CompletedCheckpoint::new(&self.place, metadata, encoded.clone());
-        self.check_size(checkpoint.size())?;
-        let file = StoredFile::Metadata(name);
-        self.place.write(&file, encoded).await?;
-        retry(|| self.claim.check()).await?;
-        let versions = uploaded.versions;
-        Ok(Stored(Base {
-            checkpoint,
-            versions,
-        }))
-    }
-
-    fn check_size(&self, size: ByteSize) -> Result<()> {
-        let Some(max) = self.place.storage.max_size().filter(|max| size > *max) else {
-            return Ok(());
-        };
-        let message = format!(
-            "it takes {size} ({} bytes), over the backend's maximum of {max} ({} bytes): raise \
-             that, or keep checkpoints in files",
-            size.as_u64(),
-            max.as_u64()
-        );
-        Err(Error::new(ErrorKind::TooLarge, message))
-    }
-
-    /// The files go only if no later owner can have seen the metadata.
-    async fn undo(&self, name: Name, written: Vec<StoredFile>) -> Result<()> {
-        let what = format!("discarding the failed checkpoint {}", name.id);
-        let metadata = vec![StoredFile::Metadata(name)];
-        let errors = self.place.delete(metadata).await;
-        self.claim.check().await?;
-        report(&what, errors)?;
-        report(&what, self.place.delete(written).await)
-    }
-
-    fn abort(&mut self, id: u64, error: Error) -> Error {
-        let error = error.context(format!("checkpoint {id} failed"));
-        self.last_ended = Instant::now();
-        self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
-        self.statistics.failed += 1;
-        metrics::counter!("connector_checkpoints_failed_total").increment(1);
-        (self.settings.on_abort)(id, &error);
-        error
-    }
-
-    /// Counts a stored checkpoint whose commit failed. It stays, since the commit may have happened.
-    pub(crate) fn abandon(&mut self, stored: &Stored, error: Error) -> Error {
-        self.abort(stored.0.checkpoint.id(), error)
-    }
-
-    pub(crate) fn tolerate(&self, error: Error) -> Result<()> {
-        let too_many = self.failures_in_a_row > self.settings.tolerated_failures;
-        if too_many || error.kind() == ErrorKind::Fenced {
-            return Err(error);
-        }
-        tracing::warn!("{error:#}; the last completed checkpoint stands");
-        Ok(())
-    }
-
-    /// Records that a transactional sink has committed the checkpoint.
-    pub(crate) async fn confirm(&self, stored: &Stored) -> Result<()> {
-        let file = StoredFile::Committed(stored.0.checkpoint.name());
-        let written = self.place.write(&file, Bytes::new());
-        self.settings.in_time(written).await
+        let mut errors = self.delete(strays).await;
+        errors.extend(self.discard(discarded).await);
+        report("discarding checkpoints", errors)
     }
 
     /// Completes a stored checkpoint. All that this deletes is named, and older than it.
@@ -411,35 +196,40 @@ impl CheckpointCoordinator {
 
         let subsumed = self.retained.subsume(self.settings.retain);
         let orphans = std::mem::take(&mut self.orphans);
-        let swept = async { report("deleting orphans", self.place.delete(orphans).await) };
-        let swept = self.settings.in_time(swept).await;
-        for error in [swept, self.discard(subsumed).await] {
-            if let Err(error) = error {
-                tracing::warn!("{error:#}; the next start deletes what is left");
-            }
+        let mut errors = self.delete(orphans).await;
+        errors.extend(self.discard(subsumed).await);
+        if let Err(error) = report("discarding checkpoints", errors) {
+            tracing::warn!("{error:#}; the next run deletes what is left");
         }
         self.last_ended = Instant::now();
         checkpoint
     }
 
-    async fn discard(&self, discarded: Vec<Discarded>) -> Result<()> {
+    async fn discard(&self, discarded: Vec<Discarded>) -> Vec<Error> {
         let mut errors = Vec::new();
         for Discarded {
             checkpoint,
             mut files,
         } in discarded
         {
-            // The metadata goes first, so that a crash leaves orphans and no damaged checkpoint.
-            let metadata = vec![StoredFile::Metadata(checkpoint.name())];
-            files.push(StoredFile::Committed(checkpoint.name()));
-            for files in [metadata, files] {
-                let deleted = async { Ok(self.place.delete(files).await) };
-                let failures = self.settings.in_time(deleted).await;
-                errors.extend(failures.unwrap_or_else(|late| vec![late]));
-            }
+            let name = checkpoint.name();
+            files.extend([StoredFile::Metadata(name), StoredFile::Committed(name)]);
+            errors.extend(self.delete(files).await);
             (self.settings.on_discard)(&checkpoint);
         }
-        report("discarding checkpoints", errors)
+        errors
+    }
+
+    /// Metadata goes first, so that a crash leaves orphans and no damaged checkpoint.
+    async fn delete(&self, files: Vec<StoredFile>) -> Vec<Error> {
+        let is_metadata = |file: &StoredFile| matches!(file, StoredFile::Metadata(_));
+        let (metadata, rest) = files.into_iter().partition(is_metadata);
+        let deleting = self.settings.in_time(async {
+            let mut errors = self.place.delete(metadata).await;
+            errors.extend(self.place.delete(rest).await);
+            Ok(errors)
+        });
+        deleting.await.unwrap_or_else(|late| vec![late])
     }
 }
 

@@ -189,7 +189,17 @@ impl FileBackend {
 
     #[cfg(feature = "s3")]
     fn s3(&self, address: &str) -> Result<Arc<dyn CheckpointStorage>> {
-        let storage = crate::checkpoint::storage::S3Storage::new(address, &self.options)?;
+        // A pointer names no region or endpoint, and means those of the job's own location.
+        let own = match &self.location {
+            Location::Text(own) if !address.contains('?') && own.expose().contains("://") => {
+                own.expose().split_once('?')
+            }
+            _ => None,
+        };
+        let address = own.map_or(address.to_owned(), |(_, query)| {
+            format!("{address}?{query}")
+        });
+        let storage = crate::checkpoint::storage::S3Storage::new(&address, &self.options)?;
         Ok(Arc::new(storage))
     }
 
@@ -213,6 +223,9 @@ impl StateBackend for FileBackend {
         let folder = match factory::split_scheme(location) {
             Some((scheme, rest)) if scheme == "s3" => {
                 return self.s3(rest.strip_prefix("//").unwrap_or_default());
+            }
+            Some((scheme, rest)) if scheme == "redb" => {
+                return self.storage_at(rest.strip_prefix("//").unwrap_or(rest));
             }
             Some((scheme, _)) if scheme == "file" => {
                 let url = url::Url::parse(location).ok();

@@ -2,7 +2,7 @@
 //!
 //! A snapshot is a read transaction plus a shared copy of the buffer, so taking one writes nothing.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{ops::Range, path::PathBuf, sync::Arc};
 
 use bytesize::ByteSize;
 use redb::{
@@ -151,9 +151,10 @@ struct RedbView {
 }
 
 impl KeyedView for RedbView {
-    fn scan(&self, from: &[u8], visit: Visit<'_>) -> Result<()> {
-        let mut changes = self.changes.entries(from).peekable();
-        let mut rows = self.table.range(from..).map_err(failed)?;
+    fn scan(&self, keys: Range<&[u8]>, visit: Visit<'_>) -> Result<()> {
+        let changes = self.changes.entries(keys.start);
+        let mut changes = changes.take_while(|it| it.0 < keys.end).peekable();
+        let mut rows = self.table.range(keys.clone()).map_err(failed)?;
         loop {
             let row = rows.next().transpose().map_err(failed)?;
             let row = row
@@ -205,8 +206,8 @@ impl RedbStore {
 }
 
 impl KeyedView for RedbStore {
-    fn scan(&self, from: &[u8], visit: Visit<'_>) -> Result<()> {
-        self.view.scan(from, visit)
+    fn scan(&self, keys: Range<&[u8]>, visit: Visit<'_>) -> Result<()> {
+        self.view.scan(keys, visit)
     }
 }
 

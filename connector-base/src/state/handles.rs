@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{
     codec,
     keyed::{Key, KeyedState, Kind},
-    store::scan_prefix,
+    store::{after, scan_prefix},
 };
 use crate::{Error, Result};
 
@@ -70,8 +70,8 @@ impl<'a> Scope<'a> {
 
     fn keys(&self, prefix: &[u8], from: &[u8], limit: usize) -> Result<Vec<Vec<u8>>> {
         let mut keys = Vec::new();
-        self.state.store.scan(from, &mut |key, _| {
-            if keys.len() == limit || !key.starts_with(prefix) {
+        self.state.store.scan(from..&after(prefix), &mut |key, _| {
+            if keys.len() == limit {
                 return Ok(ControlFlow::Break(()));
             }
             keys.push(key.to_vec());

@@ -5,7 +5,10 @@
 
 use std::{
     collections::BTreeMap,
-    ops::Bound::{Excluded, Included, Unbounded},
+    ops::{
+        Bound::{Excluded, Included, Unbounded},
+        Range,
+    },
     sync::Arc,
 };
 
@@ -172,8 +175,8 @@ impl HeapStore {
 }
 
 impl KeyedView for HeapStore {
-    fn scan(&self, from: &[u8], visit: Visit<'_>) -> Result<()> {
-        for (key, value) in self.entries(from) {
+    fn scan(&self, keys: Range<&[u8]>, visit: Visit<'_>) -> Result<()> {
+        for (key, value) in self.entries(keys.start).take_while(|it| it.0 < keys.end) {
             if visit(key, value)?.is_break() {
                 break;
             }

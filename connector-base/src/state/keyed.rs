@@ -185,8 +185,10 @@ impl KeyedState {
             let first = self.first_timers[usize::from(group)].as_ref();
             let from = first.map(|(_, entry)| &entry[..]).unwrap_or_default();
             let mut found = None;
-            self.store.scan(from, &mut |entry, _| {
-                let timer = parse_timer(entry).filter(|_| entry.starts_with(&group.to_be_bytes()));
+            let [high, low] = group.to_be_bytes();
+            let end = [high, low, Kind::Timer as u8 + 1];
+            self.store.scan(from..&end, &mut |entry, _| {
+                let timer = parse_timer(entry);
                 key.bytes.clear();
                 key.bytes.extend_from_slice(timer.map_or(&[], |it| it.1));
                 found = timer.map(|(time, _)| (time, entry.to_vec()));

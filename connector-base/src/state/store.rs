@@ -1,6 +1,6 @@
 //! What a backend implements to hold keyed state.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use crate::Result;
 
@@ -9,8 +9,8 @@ pub type Visit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<ControlFlow<()>>;
 
 /// Reads a map from bytes to bytes that is sorted by key.
 pub trait KeyedView: Send + 'static {
-    /// Visits the entries in order, beginning with the first whose key is `from` or greater.
-    fn scan(&self, from: &[u8], visit: Visit<'_>) -> Result<()>;
+    /// Visits the entries whose keys are in `keys`, in order. Its start is never after its end.
+    fn scan(&self, keys: Range<&[u8]>, visit: Visit<'_>) -> Result<()>;
 }
 
 /// The working copy of one step's keyed state.
@@ -39,10 +39,17 @@ pub(super) fn scan_prefix(
     prefix: &[u8],
     mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
 ) -> Result<()> {
-    view.scan(prefix, &mut |key, value| {
-        if !key.starts_with(prefix) {
-            return Ok(ControlFlow::Break(()));
-        }
+    view.scan(prefix..&after(prefix), &mut |key, value| {
         visit(key, value).map(ControlFlow::Continue)
     })
+}
+
+/// The first key after all that begin with `prefix`. None of ours begins with the byte 255.
+pub(super) fn after(prefix: &[u8]) -> Vec<u8> {
+    let mut key = prefix.to_vec();
+    while key.pop_if(|last| *last == u8::MAX).is_some() {}
+    if let Some(last) = key.last_mut() {
+        *last += 1;
+    }
+    key
 }

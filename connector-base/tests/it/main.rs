@@ -1,13 +1,16 @@
 //! The base crate, through its public API.
 
 mod alignment;
+mod checkpoint;
 mod embedding;
 mod groups;
 mod hybrid;
 mod idleness;
 mod mailbox;
 mod observe;
+mod pipeline;
 mod producer;
 mod reading;
 mod restore;
 mod script;
+mod state;

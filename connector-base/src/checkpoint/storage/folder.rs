@@ -14,7 +14,7 @@ use tokio::sync::OnceCell;
 use super::{CheckpointStorage, objects::Objects};
 use crate::{
     Error, ErrorKind, Result,
-    checkpoint::format::{FOLDERS, StoredFile},
+    checkpoint::format::{FOLDERS, OWNERS, StoredFile},
 };
 
 pub(crate) struct FolderStorage {
@@ -84,7 +84,8 @@ fn open(root: &Path, make: bool) -> io::Result<LocalFileSystem> {
 }
 
 /// The object store writes `NAME#1` and then links it to `NAME`. It never lists the former.
-fn remove_staged(root: &Path, folder: &str) -> io::Result<()> {
+/// Those of the `owner` generation and later may still be in use.
+fn remove_staged(root: &Path, folder: &str, owner: u64) -> io::Result<()> {
     let entries = match fs::read_dir(root.join(folder)) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(()),
         entries => entries?,
@@ -93,9 +94,9 @@ fn remove_staged(root: &Path, folder: &str) -> io::Result<()> {
         let entry = entry?;
         let name = format!("{folder}/{}", entry.file_name().to_string_lossy());
         if entry.file_type()?.is_dir() {
-            remove_staged(root, &name)?;
+            remove_staged(root, &name, owner)?;
         } else if let Some((target, _)) = name.rsplit_once('#')
-            && StoredFile::parse(target).is_some()
+            && StoredFile::parse(target).is_some_and(|file| file.generation() < owner)
         {
             fs::remove_file(entry.path())?;
         }
@@ -126,8 +127,11 @@ impl CheckpointStorage for FolderStorage {
     }
 
     async fn clean(&self) -> Result<()> {
-        let root = self.root.clone();
-        let clean = move || FOLDERS.iter().try_for_each(|it| remove_staged(&root, it));
+        let (root, owners) = (self.root.clone(), self.list(OWNERS).await?);
+        let owners = owners.iter().filter_map(|name| StoredFile::parse(name));
+        let owner = owners.max().map_or(0, |owner| owner.generation());
+        let remove = move |folder| remove_staged(&root, folder, owner);
+        let clean = move || FOLDERS.into_iter().try_for_each(remove);
         self.blocking(clean).await
     }
 }

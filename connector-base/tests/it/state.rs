@@ -1,0 +1,23 @@
+//! Keyed state, timers and operator state, on every backend.
+
+mod backends;
+mod fixtures;
+mod keyed;
+mod kills;
+mod sharing;
+mod timers;
+
+use connector_base::state::{AnyBackend, MemoryBackend};
+use tempfile::TempDir;
+
+/// One of each. The redb cache is so small that most state is in its file.
+fn backends(folder: &TempDir) -> Vec<AnyBackend> {
+    vec![
+        MemoryBackend::new().into(),
+        folder.path().join("file").into(),
+        #[cfg(feature = "redb")]
+        connector_base::state::RedbBackend::new(folder.path().join("redb"))
+            .cache(connector_base::ByteSize::kib(256))
+            .into(),
+    ]
+}
