@@ -6,7 +6,7 @@ use std::{
 };
 
 use connector_base::{
-    Batch, Record, Result, SourceReader, source::Snapshot, watermark::AlignmentReport,
+    Batch, Record, Result, SourceReader, Timestamp, source::Snapshot, watermark::AlignmentReport,
 };
 use timely::{
     container::CapacityContainerBuilder,
@@ -157,13 +157,12 @@ impl Member {
     fn emit(&mut self, batch: Batch, link: &mut Link) {
         let watermark = batch.watermark();
         let mut records = batch.into_records();
-        let (mut bytes, mut before) = (size_of_val(&*records), watermark);
+        let (mut bytes, mut earliest) = (size_of_val(&*records), i64::MAX);
         for record in &records {
             bytes += record.size();
-            if let Some(time) = record.timestamp() {
-                before = before.min(Some(time - Duration::from_millis(1)));
-            }
+            earliest = earliest.min(record.timestamp().map_or(i64::MAX, Timestamp::as_millis));
         }
+        let before = watermark.min(earliest.checked_sub(1).map(Timestamp::from_millis));
         self.advance(before.map_or(self.time, |it| self.time.past(it)));
         if let Some((handle, capability)) = self.input.as_mut().filter(|_| !records.is_empty()) {
             let mut output = handle.activate();
