@@ -53,7 +53,17 @@ impl Input {
     /// Like [`Read::read`]. A pipe that stays empty, for a moment if `wait`, gives `WouldBlock`.
     pub(crate) fn read(&mut self, buffer: &mut [u8], wait: bool) -> io::Result<usize> {
         match &mut self.kind {
-            Kind::File(text) => text.read(buffer),
+            // A decoder gives a little at a time.
+            Kind::File(text) => {
+                let mut filled = 0;
+                while filled < buffer.len() {
+                    match text.read(&mut buffer[filled..])? {
+                        0 => break,
+                        count => filled += count,
+                    }
+                }
+                Ok(filled)
+            }
             Kind::Pipe {
                 chunks,
                 current,

@@ -171,6 +171,13 @@ impl Lines {
         let filled = self.buffer.len();
         // Buffered records cost more than their text, and what they leave over is outside the budget.
         let size = (room / 4).max(filled).clamp(MIN_READ, MAX_READ);
+        // Records keep their whole allocation alive, so one that a short read left unused is used up.
+        let spare = self.buffer.capacity() - filled;
+        let size = if spare >= MIN_READ {
+            size.min(spare)
+        } else {
+            size
+        };
         self.buffer.resize(filled + size, 0);
         let read = self.input.read(&mut self.buffer[filled..], wait);
         self.buffer.truncate(filled + read.as_ref().unwrap_or(&0));
