@@ -56,6 +56,21 @@ impl Checkers {
         }
     }
 
+    /// A checkpoint that was reported complete is never lost. One that was cut short may count too.
+    pub(super) fn restored(&self, completed: &[usize]) -> Result<(), Broken> {
+        let kept = self
+            .next
+            .iter()
+            .zip(completed)
+            .all(|(now, then)| now >= then);
+        require!(
+            kept,
+            "{:?} was restored after {completed:?} completed",
+            self.next
+        );
+        self.sink_has(&self.next)
+    }
+
     pub(super) fn watermark(&mut self, reader: usize, time: Timestamp) -> Result<(), Broken> {
         let (time, restored) = (Some(time.as_millis()), self.restored_watermark);
         let last = std::mem::replace(&mut self.watermarks[reader], time);

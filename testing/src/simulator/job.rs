@@ -2,7 +2,9 @@
 
 use std::{collections::VecDeque, task::Poll, time::Duration};
 
-use connector_base::{Batch, Event, Producer, SplitId, source::Snapshot};
+use connector_base::{
+    Batch, Event, Producer, SplitId, checkpoint::CheckpointCoordinator, source::Snapshot,
+};
 use futures::FutureExt;
 use tokio::time::{Instant, Sleep};
 
@@ -11,6 +13,7 @@ use super::{
     checkers::{Checkers, identify, positions},
     host::Host,
     sink::{SimulatedSink, output},
+    storage::{READER, SimulatedStorage, come_to_rest},
     world::World,
 };
 
@@ -21,13 +24,14 @@ const PATIENCE: Duration = Duration::from_secs(600);
 const MOST_POLLS: u32 = 100_000;
 
 pub(super) async fn run(world: World) -> Result<Tally, Broken> {
-    let mut stored = None;
+    let storage = SimulatedStorage::new(&world)?;
+    let mut completed = positions(&world, None);
     let lives = async {
         loop {
             let lifetime = Duration::from_millis(world.pick(&[15, 120, 700, 5000]));
             let crashes = world.now() + lifetime < world.scenario.settings.calm_after;
             let lifetime = if crashes { lifetime } else { Duration::MAX };
-            match tokio::time::timeout(lifetime, live(&world, &mut stored)).await {
+            match tokio::time::timeout(lifetime, live(&world, &storage, &mut completed)).await {
                 Ok(ended) => return ended,
                 Err(_) => world.state().tally.crashes += 1,
             }
@@ -49,9 +53,9 @@ struct Life<'a> {
     host: Host,
     producer: Producer,
     checkers: Checkers,
-    stored: &'a mut Option<Vec<u8>>,
+    coordinator: CheckpointCoordinator,
     /// The positions of the last completed checkpoint.
-    completed: Vec<usize>,
+    completed: &'a mut Vec<usize>,
     /// Completion notices that haven't been given yet.
     notices: Vec<Snapshot>,
     paused: Option<SplitId>,
@@ -65,8 +69,12 @@ enum Step {
     Chance,
 }
 
-async fn live(world: &World, stored: &mut Option<Vec<u8>>) -> Result<(), Broken> {
-    let restored = stored.as_deref().map(Snapshot::from_bytes).transpose()?;
+async fn live(
+    world: &World,
+    storage: &SimulatedStorage,
+    completed: &mut Vec<usize>,
+) -> Result<(), Broken> {
+    let (coordinator, restored) = storage.open().await?;
     world.state().committed.clear();
     let host = Host::open(world, restored.as_ref()).await?;
     let producer = Producer::builder(SimulatedSink(world.clone()));
@@ -76,12 +84,13 @@ async fn live(world: &World, stored: &mut Option<Vec<u8>>) -> Result<(), Broken>
         checkers: Checkers::new(world, host.readers.len(), restored.as_ref()),
         host,
         producer: producer.open().await?,
-        stored,
-        completed: positions(world, restored.as_ref()),
+        coordinator,
+        completed,
         notices: Vec::new(),
         paused: None,
         polls: 0,
     };
+    life.checkers.restored(life.completed)?;
     let mut chance = Box::pin(tokio::time::sleep(Duration::ZERO));
     while !(world.scenario.settings.live && life.checkers.has_read_everything()) {
         match life.next(&mut chance).await? {
@@ -175,15 +184,20 @@ impl Life<'_> {
             11 if world.strikes(3) => tokio::time::sleep(Duration::from_millis(1600)).await,
             _ => {}
         }
-        self.checkers.commits(&self.completed)
+        self.checkers.commits(self.completed)
     }
 
     async fn checkpoint(&mut self) -> Result<(), Broken> {
         let snapshot = self.host.snapshot()?;
         self.producer.prepare().await?;
         self.checkers.checkpoint(&snapshot)?;
-        *self.stored = Some(snapshot.to_bytes());
-        self.completed = positions(self.world, Some(&snapshot));
+        let mut pending = self.coordinator.trigger().await;
+        pending.add(READER, snapshot.to_bytes());
+        come_to_rest().await;
+        if self.coordinator.complete(pending).await?.is_none() {
+            return Ok(());
+        }
+        *self.completed = positions(self.world, Some(&snapshot));
         self.world.state().tally.checkpoints += 1;
         self.notices.push(snapshot);
         Ok(())

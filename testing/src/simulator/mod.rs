@@ -10,6 +10,7 @@ mod job;
 mod scenario;
 mod sink;
 mod source;
+mod storage;
 mod world;
 
 use std::{fmt, ops::AddAssign, panic::AssertUnwindSafe, sync::Arc};
@@ -25,7 +26,7 @@ pub struct Tally {
     pub records: u64,
     /// Records that were late, and allowed to be.
     pub late: u64,
-    /// Fetches, listings and sends that failed or hung.
+    /// Fetches, listings, sends and storage calls that failed or hung.
     pub faults: u64,
     /// Records fetched, those dropped and fetched again too.
     pub fetched: u64,

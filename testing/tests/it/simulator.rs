@@ -1,5 +1,7 @@
 //! `SIMULATOR_SEEDS=FIRST..END` picks the seeds.
 
+use std::sync::Mutex;
+
 use connector_testing::simulator::{Tally, simulate};
 
 fn seeds() -> std::ops::Range<u64> {
@@ -10,11 +12,20 @@ fn seeds() -> std::ops::Range<u64> {
 
 #[test]
 fn every_promise_holds_for_every_seed() {
-    let mut total = Tally::default();
-    for seed in seeds() {
-        total += simulate(seed).unwrap_or_else(|failure| panic!("{failure}"));
-    }
-    println!("{total:?}");
+    let threads = std::thread::available_parallelism().unwrap().get();
+    let total = Mutex::new(Tally::default());
+    let work = |first| {
+        for seed in seeds().skip(first).step_by(threads) {
+            let tally = simulate(seed).unwrap_or_else(|failure| panic!("{failure}"));
+            *total.lock().unwrap() += tally;
+        }
+    };
+    std::thread::scope(|scope| {
+        for first in 0..threads {
+            scope.spawn(move || work(first));
+        }
+    });
+    println!("{:?}", total.into_inner().unwrap());
 }
 
 #[test]
