@@ -112,7 +112,7 @@ fn read(source: &Skewed, drift: Duration, buffer: ByteSize) -> usize {
             bytes += walk(batch.into_records());
         }
         assert_eq!(reader.status().late(), 0);
-        Result::Ok(bytes)
+        Result::<_>::Ok(bytes)
     };
     let runtime = runtime.enable_time().build().expect("a runtime");
     runtime.block_on(reading).expect("a read")

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use super::{
     FetchStatus, SplitState,
-    link::{Charge, Chunk, Content, Delivery, Dropped, Tail},
+    link::{Charge, Chunk, Content, Delivery, Dropped, Encode, Tail},
     snapshot::{Phase, unstorable},
 };
 use crate::{Error, Record, Result, watermark::Level};
@@ -13,8 +13,10 @@ use crate::{Error, Record, Result, watermark::Level};
 const MOST_CHUNKS: usize = 8;
 
 pub(super) struct Buffer {
-    /// The position is where the first chunk starts. The watermark counts the next record.
+    /// The watermark counts the next record. The position is current only once the split has finished.
     state: SplitState,
+    /// Where the first chunk starts, if that is past the state's position.
+    reached: Option<Box<dyn Encode>>,
     /// None is empty.
     chunks: VecDeque<(Chunk, Tail)>,
     /// What follows the chunks, if it had to be dropped.
@@ -56,6 +58,7 @@ impl Buffer {
     pub(super) fn new(state: SplitState) -> Self {
         Self {
             state,
+            reached: None,
             chunks: VecDeque::new(),
             dropped: None,
             status: FetchStatus::Behind,
@@ -128,14 +131,20 @@ impl Buffer {
 
     fn pass(&mut self, tail: Tail) {
         self.failure = tail.error;
-        if let Some(position) = tail.position {
-            self.state.position = position;
-        }
+        self.reached = tail.position.or(self.reached.take());
         self.state.phase = match tail.status {
             FetchStatus::Behind | FetchStatus::CaughtUp => Phase::Open,
             FetchStatus::Ended => Phase::Ended,
             FetchStatus::Closed => Phase::Closed,
         };
+        if self.state.is_finished() {
+            self.failure = self.encode_position().err();
+        }
+    }
+
+    fn encode_position(&mut self) -> Result<()> {
+        (self.state, self.reached) = (self.snapshot()?, None);
+        Ok(())
     }
 
     #[inline]
@@ -149,7 +158,7 @@ impl Buffer {
 
     /// Frees all that is buffered. The watermark stays, so the others needn't wait for it.
     pub(super) fn evict(&mut self) -> Result<()> {
-        self.state = self.snapshot()?;
+        self.encode_position()?;
         self.chunks.clear();
         self.status = FetchStatus::Behind;
         let level = self.state.watermark;
@@ -160,10 +169,9 @@ impl Buffer {
     /// The split as of the last record handed out.
     pub(super) fn snapshot(&self) -> Result<SplitState> {
         let mut state = self.state.clone();
-        if let Some((chunk, _)) = self.chunks.front()
-            && let Some(last) = chunk.taken().checked_sub(1)
-        {
-            let position = chunk.origin.encode(last);
+        let first = self.chunks.front().map(|(chunk, _)| chunk);
+        let inside = first.and_then(|it| Some(it.origin.encode(it.taken().checked_sub(1)?)));
+        if let Some(position) = inside.or_else(|| Some(self.reached.as_ref()?.encode())) {
             state.position = position.map_err(|cause| unstorable(&state.id, cause))?;
         }
         Ok(state)

@@ -11,7 +11,7 @@ use std::{
 use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
-use super::{FetchStatus, Origin, SplitState, budget::Lease, clock::Clock};
+use super::{FetchStatus, Origin, Position, SplitState, budget::Lease, clock::Clock};
 use crate::{
     Error, Record, Result, Watermarks,
     watermark::{Level, Stamps},
@@ -55,11 +55,21 @@ pub(crate) enum Charge {
 }
 
 /// What happens to a split once the records before it are handed out.
-#[derive(Debug)]
 pub(crate) struct Tail {
-    pub(crate) position: Option<Value>,
+    pub(crate) position: Option<Box<dyn Encode>>,
     pub(crate) status: FetchStatus,
     pub(crate) error: Option<Error>,
+}
+
+/// A position of any source. Most are passed before a snapshot needs them as JSON.
+pub(crate) trait Encode: Send + Sync {
+    fn encode(&self) -> serde_json::Result<Value>;
+}
+
+impl<P: Position> Encode for P {
+    fn encode(&self) -> serde_json::Result<Value> {
+        serde_json::to_value(self)
+    }
 }
 
 impl Tail {

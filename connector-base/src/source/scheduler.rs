@@ -159,6 +159,7 @@ impl Scheduler {
         self.gate.update(index, state.watermark, slot.is_ready());
         if let Some(error) = slot.buffer.failure() {
             self.failure = Some(error.clone().in_split(&state.id));
+            return;
         }
         match state.phase {
             Phase::Open if slot.queued => {}

@@ -341,7 +341,8 @@ async fn a_stuck_lane_does_not_hold_the_others() {
 
 #[tokio::test(start_paused = true)]
 async fn a_panicking_or_miscounting_sink_fails_the_producer() {
-    let faults: [(fn(Request), &str); 2] = [
+    type Fault = fn(Request);
+    let faults: [(Fault, &str); 2] = [
         (drop, "the sink panicked: the sink has a bug"),
         (
             |request| request.answer(&[]),

@@ -12,7 +12,6 @@ use crate::{
         budget::Lease,
         link::{Charge, Content, Delivery, Dropped, Tail, Ticket},
         packing::{Fit, fit, pack},
-        snapshot::unstorable,
     },
     watermark::Stamper,
 };
@@ -64,8 +63,7 @@ impl<S: Source> Entry<S> {
             error: fetch.error.take().filter(|_| fit == Fit::All),
         };
         if let Some(end) = fetch.end().filter(|_| !matches!(fit, Fit::None(_))) {
-            let position = serde_json::to_value(end);
-            tail.position = Some(position.map_err(|cause| unstorable(&self.id, cause))?);
+            tail.position = Some(Box::new(end.clone()));
             self.split.position.clone_from(end);
         }
         let caught_up = (tail.status == FetchStatus::CaughtUp).then_some(listened);
@@ -77,8 +75,8 @@ impl<S: Source> Entry<S> {
             let (chunk, failure) = pack::<S>(fetch, &self.id, charge, timing);
             if failure.is_some() {
                 let last = chunk.records.len().checked_sub(1);
-                let position = last.map(|last| chunk.origin.encode(last)).transpose();
-                tail.position = position.map_err(|cause| unstorable(&self.id, cause))?;
+                let position = last.and_then(|last| chunk.origin.typed::<S::Position>(last));
+                tail.position = position.map(|position| Box::new(position.clone()) as _);
                 (tail.status, tail.error) = (FetchStatus::Behind, failure);
             }
             content = match (chunk.stamps.levels.first(), fit) {
