@@ -29,6 +29,9 @@ mod kinesis {}
 #[doc = include_str!("pipeline.md")]
 mod pipeline {}
 
+#[doc = include_str!("pulsar.md")]
+mod pulsar {}
+
 #[doc = include_str!("state.md")]
 mod state {}
 
