@@ -26,7 +26,7 @@ use failure::Failure;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    // By default freed memory is kept for a second, which adds a quarter to the peak.
+    // By default freed memory is kept far longer than a batch lives, which raises the peak.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 10);
     secrets::learn(std::env::args_os());
     let outcome = match Cli::try_parse() {
