@@ -33,7 +33,7 @@ impl RedbBackend {
         Self {
             checkpoints: checkpoints.into(),
             work_dir: std::env::temp_dir(),
-            cache: ByteSize::mib(128),
+            cache: ByteSize::mib(64),
         }
     }
 
@@ -45,7 +45,9 @@ impl RedbBackend {
         self
     }
 
-    /// The memory for each keyed step's cache and recent changes. Default: 128 MiB.
+    /// The memory for each keyed step's cache and recent changes. Default: 64 MiB.
+    ///
+    /// Several threads fill it, and the allocator may keep a few times as much.
     #[must_use]
     pub fn cache(mut self, size: ByteSize) -> Self {
         self.cache = size;
