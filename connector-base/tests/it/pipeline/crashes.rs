@@ -113,3 +113,26 @@ async fn a_transactional_sink_gets_each_record_once() {
         assert_tidy(&backend).await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_checkpoint_due_at_record_200_of_a_batch_of_500_waits_for_the_rest() {
+    let (backend, sink) = (Faulty::new(), Log::default());
+    let job = || {
+        Pipeline::new(bounded(&stream(0..1000)))
+            .reader(|reader| reader.batch_size(500))
+            .producer(|producer| producer.queue_limit(200))
+            .checkpoint(backend.clone(), millis(100))
+            .run(sink.clone())
+    };
+    let _waiting = freeze(&sink.faults, ("send", 0, false), sleep(millis(1000)));
+    let second = ("create checkpoints", 1, true);
+    let stored = freeze(&backend.faults, second, std::future::pending::<()>());
+    tokio::select! {
+        _ = stored => {}
+        result = job() => panic!("it ran past the crash: {result:?}"),
+    }
+    backend.faults.heal();
+    sink.lose_power();
+    assert_eq!(job().await.unwrap().records_in(), 500);
+    assert_eq!(sink.texts(), texts(0..1000));
+}
