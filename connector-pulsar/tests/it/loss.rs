@@ -17,10 +17,21 @@ use crate::{
     topic::{Sending, Topic, records, strings},
 };
 
+/// Closes the ledger, with all of it acknowledged on the subscription "job". An unload just after an
+/// acknowledgement can lose that, so both are repeated until it has lasted.
+async fn release(topic: &Topic, acknowledge: impl AsyncFn()) {
+    eventually("an acknowledgement to outlast an unload", async || {
+        acknowledge().await;
+        topic.unload();
+        topic.backlog("job") == 0
+    })
+    .await;
+}
+
 /// Deletes the ledger of `id`, whatever the subscription "job" still needs.
 async fn expire(topic: &Topic, id: MessageId) {
-    topic.admin("POST", "/subscription/job/skip_all", None);
-    topic.unload();
+    let skip = async || drop(topic.admin("POST", "/subscription/job/skip_all", None));
+    release(topic, skip).await;
     topic.trim(id.ledger()).await;
 }
 
@@ -62,7 +73,11 @@ async fn a_position_that_our_own_acknowledgement_released_is_no_loss() {
     let ids = topic.send(0..3).await;
     reading.values(3).await;
     let checkpoint = reading.finish().await;
-    topic.unload();
+    let commit = async || {
+        let restored = Reading::restore(topic.source().subscription("job"), &checkpoint);
+        restored.await.finish().await;
+    };
+    release(&topic, commit).await;
     topic.trim(ids[0].ledger()).await;
     let source = topic.bounded().subscription("job");
     assert_eq!(
