@@ -18,6 +18,7 @@ pub mod suite;
 
 mod background;
 mod certificates;
+mod logs;
 mod memory;
 mod names;
 mod program;
@@ -28,6 +29,7 @@ mod wait;
 
 pub use certificates::Certificates;
 pub use kinesis_stand_in::KinesisStandIn;
+pub use logs::{Logs, init_logging};
 pub use memory::{MemoryFixture, MemorySink, MemorySource, MemoryStream};
 pub use names::unique_name;
 pub use program::Program;
@@ -38,14 +40,3 @@ pub use servers::{
 };
 pub use usage::Usage;
 pub use wait::{PATIENCE, eventually, eventually_blocking, in_time};
-
-/// Sends `tracing` events to the test's captured output. `RUST_LOG` picks them; the default is `warn`.
-pub fn init_logging() {
-    use tracing_subscriber::EnvFilter;
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn"));
-    // An earlier test of the same process may have installed it.
-    let _ = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_test_writer()
-        .try_init();
-}

@@ -5,7 +5,7 @@ use connector_base::{
 };
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
-use crate::{observe::Warnings, script::*};
+use crate::script::*;
 
 #[tokio::test(start_paused = true)]
 async fn there_is_no_watermark_until_every_split_has_spoken() {
@@ -137,18 +137,18 @@ async fn a_source_that_cannot_pause_splits_is_refused_or_aligned_as_a_whole() {
 
 #[tokio::test(start_paused = true)]
 async fn a_split_that_holds_the_others_is_named_with_the_setting_that_releases_it() {
-    let (warnings, _guard) = Warnings::capture();
+    let logs = connector_testing::Logs::capture();
     let mut reader = Script::with([("busy", &[1]), ("empty", &[])])
         .open(aligned(0))
         .await;
     read_for(&mut reader, 9500).await;
-    assert_eq!(warnings.count("has held"), 0);
+    assert_eq!(logs.count("has held"), 0);
     read_for(&mut reader, 30_000).await;
     assert_eq!(
-        warnings.count("in split empty has held all other splits for 10 s"),
+        logs.count("in split empty has held all other splits for 10 s"),
         1
     );
-    assert_eq!(warnings.count("idle_after"), 1);
+    assert_eq!(logs.count("idle_after"), 1);
 }
 
 #[tokio::test(start_paused = true)]

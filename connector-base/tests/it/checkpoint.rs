@@ -128,13 +128,3 @@ impl<T: Clone> Seen<T> {
         self.0.lock().unwrap().clone()
     }
 }
-
-impl std::io::Write for Seen<u8> {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}

@@ -1,36 +1,6 @@
-//! Captures the warnings and metrics of code that runs on this thread.
-
-use std::sync::{Arc, Mutex};
+//! The metrics of code that runs on this thread.
 
 use metrics_util::debugging::{DebugValue, DebuggingRecorder};
-
-#[derive(Clone, Default)]
-pub struct Warnings(Arc<Mutex<Vec<u8>>>);
-
-impl Warnings {
-    pub fn capture() -> (Self, tracing::subscriber::DefaultGuard) {
-        let warnings = Self::default();
-        let writer = warnings.clone();
-        let subscriber = tracing_subscriber::fmt().with_writer(move || writer.clone());
-        let guard = tracing::subscriber::set_default(subscriber.finish());
-        (warnings, guard)
-    }
-
-    pub fn count(&self, text: &str) -> usize {
-        let log = self.0.lock().unwrap();
-        String::from_utf8_lossy(&log).matches(text).count()
-    }
-}
-
-impl std::io::Write for Warnings {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
 
 /// Every metric as `name{labels} value`, sorted.
 pub fn metrics(recorder: &DebuggingRecorder) -> Vec<String> {

@@ -14,7 +14,7 @@ use metrics_util::debugging::DebuggingRecorder;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    observe::{self, Warnings},
+    observe,
     script::{ms, outage},
 };
 
@@ -136,15 +136,15 @@ async fn a_send_waits_for_room_and_not_for_an_empty_queue() {
 
 #[tokio::test(start_paused = true)]
 async fn waits_are_counted_and_after_ten_warned_of_at_a_limited_rate() {
-    let (recorder, (warnings, _guard)) = (DebuggingRecorder::new(), Warnings::capture());
+    let (recorder, logs) = (DebuggingRecorder::new(), connector_testing::Logs::capture());
     let _guard = metrics::set_default_local_recorder(&recorder);
     let (producer, mut server) = open(SinkLimits::default(), |it| it.queue_limit(1)).await;
     producer.send(Record::new("one")).await.unwrap();
     let mut sending = pin!(producer.send(Record::new("two")));
     assert!(tokio::time::timeout(ms(950), &mut sending).await.is_err());
-    assert_eq!(warnings.count("sends are waiting"), 0);
+    assert_eq!(logs.count("sends are waiting"), 0);
     assert!(waits(&mut sending).await);
-    assert_eq!(warnings.count("sends are waiting"), 1);
+    assert_eq!(logs.count("sends are waiting"), 1);
     server.expect(&["one"]).await.store();
     sending.await.unwrap();
     let _unanswered = server.expect(&["two"]).await;

@@ -21,7 +21,6 @@ on_both_paths!(
     several_topics_are_read_with_their_splits_and_offsets,
     every_codec_is_read,
     aborted_records_are_hidden_unless_asked_for,
-    a_record_larger_than_the_budget_is_read,
     skewed_partitions_are_aligned_in_a_small_budget,
     lag_counts_the_records_not_yet_read,
     a_missing_topic_is_named_and_not_created,
@@ -130,18 +129,6 @@ async fn aborted_records_are_hidden_unless_asked_for(path: ReadPath) {
         .bounded(path)
         .option("isolation.level", "read_uncommitted");
     assert_eq!(numbers(&read(reader(all)).await.unwrap()), [0, 1, 2, 3, 4]);
-}
-
-async fn a_record_larger_than_the_budget_is_read(path: ReadPath) {
-    let topic = Topic::create(2).await;
-    let large = Record::new(vec![7; 900_000]).with_timestamp(time(0));
-    for partition in 0..2 {
-        topic
-            .append(partition, &[large.clone(), large.clone()])
-            .await;
-    }
-    let records = read(reader(topic.bounded(path)).buffer(ByteSize::kib(256))).await;
-    assert!(records.unwrap() == vec![large; 4]);
 }
 
 async fn skewed_partitions_are_aligned_in_a_small_budget(path: ReadPath) {

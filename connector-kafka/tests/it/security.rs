@@ -15,7 +15,7 @@ use connector_kafka::{
     KafkaSink, KafkaSource, OAuthToken, ReadPath,
     base::{Error, ErrorKind, Stop, Timestamp},
 };
-use connector_testing::{Certificates, Kafka, eventually};
+use connector_testing::{Certificates, Kafka, Logs, eventually};
 use openssl::{pkcs12::Pkcs12, pkey::PKey, stack::Stack, x509::X509};
 
 use crate::support::*;
@@ -104,7 +104,7 @@ async fn plain_and_scram_work_with_and_without_tls() {
 #[tokio::test]
 async fn a_wrong_password_says_so_and_is_never_shown() {
     let kafka = secure().await;
-    let (logs, _capturing) = Logs::capture();
+    let logs = Logs::capture();
     for mechanism in ["PLAIN", "SCRAM-SHA-256"] {
         let options = [
             ("security.protocol", "SASL_PLAINTEXT"),

@@ -8,6 +8,7 @@ use connector_kafka::{
 };
 use connector_testing::{
     Kafka,
+    faults::ServerFixture,
     suite::{SinkFixture, SourceFixture},
 };
 
@@ -24,8 +25,11 @@ pub(crate) struct Fixture<const DIRECT: bool> {
 pub(crate) type Direct = Fixture<true>;
 pub(crate) type Librdkafka = Fixture<false>;
 
-impl<const DIRECT: bool> Fixture<DIRECT> {
-    pub(crate) async fn on(server: &'static Kafka, connect_to: &str, splits: usize) -> Self {
+#[async_trait]
+impl<const DIRECT: bool> ServerFixture for Fixture<DIRECT> {
+    type Server = Kafka;
+
+    async fn on(server: &'static Kafka, connect_to: &str, splits: usize) -> Self {
         let topic = Topic::on(server.address(), splits as i32).await;
         let mut reached = topic.clone();
         reached.address = connect_to.to_owned();

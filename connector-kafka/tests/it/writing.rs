@@ -6,7 +6,7 @@ use connector_kafka::{
     Compression, KafkaSink,
     base::{ErrorKind, Producer, Record, Timestamp},
 };
-use connector_testing::{Kafka, Program, eventually, in_time, unique_name};
+use connector_testing::{Kafka, Logs, Program, eventually, in_time, unique_name};
 
 use crate::{reading::odd_records, support::*};
 
@@ -184,7 +184,7 @@ async fn lost_requests_and_replies_neither_repeat_nor_reorder_records() {
 
 #[tokio::test]
 async fn a_lasting_outage_is_warned_of_once_and_then_outlived() {
-    let (logs, _capturing) = Logs::capture();
+    let logs = Logs::capture();
     let topic = Topic::create(1).await;
     let relay = Relay::start(&topic.address);
     let producer = Producer::builder(through(&relay, &topic))
@@ -200,7 +200,7 @@ async fn a_lasting_outage_is_warned_of_once_and_then_outlived() {
     relay.rule(|_| Action::Pass);
     in_time("the flush", producer.close()).await.unwrap();
     assert_eq!(topic.records().await, [numbered(0..3)]);
-    assert_eq!(logs.text().matches("is unavailable").count(), 1);
+    assert_eq!(logs.count("is unavailable"), 1);
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ use connector_base::{
     Timestamp,
     sink::{Lane, Outcome},
 };
+use connector_testing::Logs;
 use tokio::time::{Instant, advance};
 
 use super::{client::Client, *};
@@ -68,26 +69,6 @@ async fn send(client: &Client, records: &[Record]) -> String {
         }
     };
     outcomes.into_iter().map(sign).collect()
-}
-
-/// What is logged at the level of a warning while this lives.
-struct Warnings(
-    tempfile::NamedTempFile,
-    #[expect(dead_code)] tracing::subscriber::DefaultGuard,
-);
-
-impl Warnings {
-    fn capture() -> Self {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
-        let subscriber = subscriber.with_writer(file.reopen().unwrap()).finish();
-        Self(file, tracing::subscriber::set_default(subscriber))
-    }
-
-    fn count(&self, words: &str) -> usize {
-        let log = std::fs::read_to_string(self.0.path()).unwrap();
-        log.matches(words).count()
-    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -177,13 +158,13 @@ async fn a_reply_that_is_short_of_entries_acknowledges_none() {
 #[tokio::test(start_paused = true)]
 async fn a_hot_key_and_a_stream_that_ignores_keys_are_warned_of_once() {
     for (ignores_keys, words) in [(false, "hot key"), (true, "aggregation is off")] {
-        let warnings = Warnings::capture();
+        let logs = Logs::capture();
         let (mut api, _) = service(ignores_keys);
         store_in(&mut api, "0");
         let client = connect(KinesisSink::new("s").aggregate(ignores_keys), api).await;
         for _ in 0..250 {
             send(&client, &records(["a"; 120], 1)).await;
         }
-        assert_eq!((warnings.count(words), warnings.count("WARN")), (1, 1));
+        assert_eq!((logs.count(words), logs.count("WARN")), (1, 1));
     }
 }

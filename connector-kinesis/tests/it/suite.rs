@@ -8,6 +8,7 @@ use connector_kinesis::{
 };
 use connector_testing::{
     Kinesis, KinesisStandIn,
+    faults::ServerFixture,
     suite::{SinkFixture, SourceFixture},
     unique_name,
 };
@@ -53,8 +54,11 @@ pub(crate) struct Fixture {
     shards: usize,
 }
 
-impl Fixture {
-    pub(crate) async fn on(server: &'static Kinesis, connect_to: &str, shards: usize) -> Self {
+#[async_trait]
+impl ServerFixture for Fixture {
+    type Server = Kinesis;
+
+    async fn on(server: &'static Kinesis, connect_to: &str, shards: usize) -> Self {
         let stream = unique_name("suite");
         server.create_stream(&stream, shards);
         Self {
@@ -64,7 +68,9 @@ impl Fixture {
             shards,
         }
     }
+}
 
+impl Fixture {
     fn call(&self, action: &str, mut request: Value) -> Value {
         request["StreamName"] = self.stream.as_str().into();
         self.server.call(action, &request).unwrap()

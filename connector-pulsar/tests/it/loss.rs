@@ -1,15 +1,10 @@
 //! Messages that the broker deletes before they are read.
 
-use std::{
-    io,
-    sync::{Arc, Mutex},
-};
-
 use connector_pulsar::{
     MessageId, PulsarPosition,
     base::{ByteSize, ErrorKind, Record},
 };
-use connector_testing::eventually;
+use connector_testing::{Logs, eventually};
 use futures::FutureExt;
 
 use crate::{
@@ -99,26 +94,7 @@ async fn a_position_that_our_own_acknowledgement_released_is_no_loss() {
 
 #[tokio::test]
 async fn a_loss_that_cannot_be_proved_is_a_warning_with_a_subscription_and_an_error_without() {
-    #[derive(Clone, Default)]
-    struct Log(Arc<Mutex<Vec<u8>>>);
-    impl io::Write for Log {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.0.lock().unwrap().write(bytes)
-        }
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
-    }
-    let log = Log::default();
-    let writer = log.clone();
-    // With only one subscriber, `tracing` disables for good a warning that another thread meets first.
-    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
-    let _logging = tracing::subscriber::set_default(
-        tracing_subscriber::fmt()
-            .with_writer(move || writer.clone())
-            .finish(),
-    );
-
+    let logs = Logs::capture();
     let topic = Topic::without_retention();
     let mut reading = Reading::open(topic.source().subscription("job")).await;
     let ids = topic.send(["read"]).await;
@@ -137,7 +113,7 @@ async fn a_loss_that_cannot_be_proved_is_a_warning_with_a_subscription_and_an_er
 
     let mut subscribed = Reading::restore(topic.bounded().subscription("job"), &checkpoint).await;
     assert_eq!(subscribed.rest_values().await, ["kept"]);
-    let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
+    let log = logs.lines_with("WARN").concat();
     assert!(
         log.contains(&format!("entry {} has been deleted", ids[0])),
         "{log}"

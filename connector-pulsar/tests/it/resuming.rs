@@ -14,38 +14,6 @@ use crate::{
 };
 
 #[tokio::test]
-async fn restoring_twice_repeats_nothing() {
-    let topic = Topic::plain();
-    topic.send(["a", "b", "c"]).await;
-    let mut first = Reading::open(topic.source()).await;
-    assert_eq!(first.values(3).await, ["a", "b", "c"]);
-    let checkpoint = Reading::restore(topic.source(), &first.checkpoint())
-        .await
-        .checkpoint();
-    let mut third = Reading::restore(topic.source(), &checkpoint).await;
-    topic.send(["d"]).await;
-    assert_eq!(third.values(1).await, ["d"]);
-    assert_eq!(
-        Reading::restore(topic.bounded(), &checkpoint)
-            .await
-            .rest_values()
-            .await,
-        ["d"]
-    );
-}
-
-#[tokio::test]
-async fn a_checkpoint_inside_a_batch_resumes_at_the_next_message() {
-    let topic = Topic::plain();
-    let ids = topic.send_as(Sending::batches(10), &records(0..10)).await;
-    assert_eq!(ids[9].batch_index(), Some(9));
-    let mut first = Reading::open(topic.source()).await;
-    assert_eq!(first.values(4).await, strings(0..4));
-    let mut second = Reading::restore(topic.bounded(), &first.checkpoint()).await;
-    assert_eq!(second.rest_values().await, strings(4..10));
-}
-
-#[tokio::test]
 async fn entry_ids_that_restart_in_a_new_ledger_are_read() {
     let topic = Topic::plain();
     topic.send(0..5).await;

@@ -11,6 +11,7 @@ use connector_pulsar::{
 };
 use connector_testing::{
     Pulsar,
+    faults::ServerFixture,
     suite::{SinkFixture, SourceFixture},
 };
 
@@ -26,9 +27,11 @@ pub(crate) struct Fixture {
     partitions: AtomicUsize,
 }
 
-impl Fixture {
-    /// Apache's client talks to `server`, and the connector to `connect_to`.
-    pub(crate) async fn on(server: &'static Pulsar, connect_to: &str, splits: usize) -> Self {
+#[async_trait]
+impl ServerFixture for Fixture {
+    type Server = Pulsar;
+
+    async fn on(server: &'static Pulsar, connect_to: &str, splits: usize) -> Self {
         Self {
             topic: Topic::missing(server, "public/default").create(splits),
             connect_to: connect_to.into(),

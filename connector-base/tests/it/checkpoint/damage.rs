@@ -1,5 +1,6 @@
 use std::fs;
 
+use connector_testing::Logs;
 use tempfile::{TempDir, tempdir};
 
 use super::{
@@ -51,20 +52,16 @@ const DAMAGE: [Damage; 9] = [
 
 #[tokio::test]
 async fn a_damaged_checkpoint_falls_back_to_an_older_one_with_a_warning() {
-    let log = Seen::<u8>::default();
-    let writer = log.clone();
-    let subscriber = tracing_subscriber::fmt().with_writer(move || writer.clone());
-    let _guard = tracing::subscriber::set_default(subscriber.finish());
     for (place, damage, words) in DAMAGE {
         let folder = two_checkpoints().await;
         damage(&files(folder.path().join(place))[1]);
-        let logged = log.all().len();
+        let logs = Logs::capture();
         let opened = CheckpointCoordinator::open(settings(folder.path())).await;
         let (mut coordinator, restored) = opened.unwrap();
         let state = restored.unwrap().state("state").await.unwrap();
         assert_eq!(state, Some(large(1)), "{place} {words}");
-        let warning = String::from_utf8(log.all().split_off(logged)).unwrap();
-        for words in ["WARN", words, "falling back to checkpoint 1"] {
+        let warning = logs.lines_with("WARN").concat();
+        for words in [words, "falling back to checkpoint 1"] {
             assert!(warning.contains(words), "{words:?} is not in: {warning}");
         }
 

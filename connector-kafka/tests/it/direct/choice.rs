@@ -4,13 +4,14 @@ use connector_kafka::{
     ReadPath,
     base::{ErrorKind, SourceReader, Stop, Watermarks},
 };
+use connector_testing::Logs;
 
 use super::{
-    Logs, Reading, assert_says,
+    Reading, assert_says,
     batches::{Batch, old_message},
     failure,
     fake::Fake,
-    lines_with, offsets, offsets_in, range, read,
+    offsets, offsets_in, range, read,
 };
 
 const HANDED_OVER: &str = "reading through librdkafka";
@@ -18,12 +19,12 @@ const HANDED_OVER: &str = "reading through librdkafka";
 #[tokio::test]
 async fn the_direct_path_is_the_default_and_either_can_be_forced() {
     for (path, direct) in [("auto", true), ("direct", true), ("librdkafka", false)] {
-        let ((logs, _capturing), fake) = (Logs::capture(), Fake::with([Batch::of(0..3)]));
+        let (logs, fake) = (Logs::capture(), Fake::with([Batch::of(0..3)]));
         let records = read(fake.source().option("read.path", path)).await;
         assert_eq!(offsets(&records), range(0..3));
         assert_eq!(!fake.fetches().is_empty(), direct);
         assert_eq!(fake.state().librdkafka_fetches == 0, direct);
-        assert!(lines_with(&logs, HANDED_OVER).is_empty());
+        assert!(logs.lines_with(HANDED_OVER).is_empty());
     }
 }
 
@@ -34,12 +35,12 @@ async fn a_setting_that_it_lacks_selects_librdkafka_or_is_refused_when_forced() 
         ("queued.min.messages", "10"),
         ("check.crcs", "false"),
     ] {
-        let ((logs, _capturing), fake) = (Logs::capture(), Fake::with([Batch::of(0..3)]));
+        let (logs, fake) = (Logs::capture(), Fake::with([Batch::of(0..3)]));
         let forced = fake.source().option(key, value);
         let records = read(forced.clone().read_path(ReadPath::Auto)).await;
         assert_eq!(offsets(&records), range(0..3));
         assert!(fake.fetches().is_empty());
-        let lines = lines_with(&logs, HANDED_OVER);
+        let lines = logs.lines_with(HANDED_OVER);
         assert!(lines.len() == 1 && lines[0].contains(key), "{lines:?}");
 
         let builder = SourceReader::builder().source("kafka", forced, Watermarks::monotonic());
@@ -65,7 +66,7 @@ async fn the_limits_on_fetches_are_honoured() {
 #[tokio::test]
 async fn an_old_message_format_hands_over_in_mid_read_with_nothing_lost_or_repeated() {
     for format in [0, 1] {
-        let ((logs, _capturing), fake) = (Logs::capture(), Fake::new(2));
+        let (logs, fake) = (Logs::capture(), Fake::new(2));
         (0..100).for_each(|n| fake.append(1, Batch::sized(n * 100..(n + 1) * 100, 100)));
         fake.append(0, Batch::of(0..3));
         (3..5).for_each(|n| fake.state().logs[0].append_bytes(n, old_message(format, n)));
@@ -75,7 +76,7 @@ async fn an_old_message_format_hands_over_in_mid_read_with_nothing_lost_or_repea
         assert_eq!(offsets_in(&records, 0), range(0..7));
         assert_eq!(offsets_in(&records, 1), range(0..10_000));
         assert!(!fake.fetches().is_empty());
-        let lines = lines_with(&logs, HANDED_OVER);
+        let lines = logs.lines_with(HANDED_OVER);
         assert!(lines.len() == 1 && lines[0].contains("message format"));
 
         let (error, _) = failure(fake.source()).await;
@@ -93,10 +94,10 @@ async fn a_broker_with_no_version_in_common_selects_librdkafka_or_is_refused_whe
     assert_eq!(error.kind(), ErrorKind::Config);
     assert_says(&error, "versions 4 to 13 of the Fetch request");
 
-    let (logs, _capturing) = Logs::capture();
+    let logs = Logs::capture();
     let records = read(fake.source().read_path(ReadPath::Auto)).await;
     assert_eq!(offsets(&records), range(0..3));
-    assert_eq!(lines_with(&logs, HANDED_OVER).len(), 1);
+    assert_eq!(logs.lines_with(HANDED_OVER).len(), 1);
 }
 
 #[tokio::test]

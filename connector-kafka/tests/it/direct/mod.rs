@@ -22,7 +22,7 @@ use connector_kafka::{
 };
 use connector_testing::in_time;
 
-use crate::support::{Logs, offset};
+use crate::support::offset;
 
 /// A reader that gives a set number of records at a time.
 struct Reading {
@@ -137,10 +137,4 @@ fn range(offsets: std::ops::Range<i64>) -> Vec<i64> {
 #[track_caller]
 fn assert_says(error: &Error, words: &str) {
     assert!(format!("{error:#}").contains(words), "{error:?}");
-}
-
-fn lines_with(logs: &Logs, words: &str) -> Vec<String> {
-    let text = logs.text();
-    let lines = text.lines().filter(|line| line.contains(words));
-    lines.map(str::to_owned).collect()
 }

@@ -6,9 +6,9 @@ use connector_kafka::{
     KafkaSource, ReadPath,
     base::{ByteSize, Bytes, Record, SourceReader, Stop},
 };
-use connector_testing::{Kafka, Program, unique_name};
+use connector_testing::{Kafka, Logs, Program, unique_name};
 
-use super::{Logs, Reading, lines_with, offset};
+use super::{Reading, offset};
 
 struct Written {
     prefix: String,
@@ -106,11 +106,11 @@ async fn a_quota_slows_a_read_and_loses_nothing() {
         .option("max.partition.fetch.bytes", "50000");
     let wanted = expected(&topic, "read_committed");
     let wanted: Vec<_> = wanted.into_iter().map(|(_, line)| line).collect();
-    let (logs, _capturing) = Logs::capture();
+    let logs = Logs::capture();
     // The broker allows a burst of ten seconds' worth.
     for _ in 0..5 {
         assert!(read(source.clone(), ByteSize::mib(32)).await == wanted);
-        if !lines_with(&logs, "throttles us").is_empty() {
+        if !logs.lines_with("throttles us").is_empty() {
             return;
         }
     }

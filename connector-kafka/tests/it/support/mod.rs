@@ -4,10 +4,7 @@ mod relay;
 mod topic;
 mod trap;
 
-use std::{
-    io,
-    sync::{Arc, LazyLock, Mutex, OnceLock},
-};
+use std::sync::LazyLock;
 
 use connector_kafka::{
     KafkaPosition, KafkaSink, KafkaSource,
@@ -19,10 +16,6 @@ use connector_testing::{Kafka, Private, in_time};
 pub(crate) use relay::{Action, Relay};
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 pub(crate) use topic::{Topic, client, transaction};
-use tracing::{
-    Dispatch,
-    subscriber::{DefaultGuard, NoSubscriber},
-};
 pub(crate) use trap::{Step, Trap};
 
 /// Makes a test for each read path from each `async fn(ReadPath)`.
@@ -142,36 +135,5 @@ pub(crate) fn assert_error(error: &Error, kind: connector_kafka::base::ErrorKind
             format!("{error:#}").contains(word),
             "no {word:?} in: {error:#}"
         );
-    }
-}
-
-/// All that is logged on this thread, and by the clients that it makes.
-#[derive(Clone, Default)]
-pub(crate) struct Logs(Arc<Mutex<Vec<u8>>>);
-
-impl Logs {
-    pub(crate) fn capture() -> (Self, DefaultGuard) {
-        // With a single subscriber, `tracing` lets whichever thread logs first turn a line off for all.
-        static SECOND: OnceLock<Dispatch> = OnceLock::new();
-        SECOND.get_or_init(|| Dispatch::new(NoSubscriber::default()));
-        let logs = Self::default();
-        let writer = logs.clone();
-        let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
-        let subscriber = subscriber.with_writer(move || writer.clone()).finish();
-        (logs, tracing::subscriber::set_default(subscriber))
-    }
-
-    pub(crate) fn text(&self) -> String {
-        String::from_utf8_lossy(&self.0.lock().unwrap()).into()
-    }
-}
-
-impl io::Write for Logs {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
