@@ -12,6 +12,7 @@ use tokio::{runtime::Handle, sync::Notify, time::Instant};
 use super::{
     Producer, Recovered, Sink, SinkClient,
     dispatcher::Dispatcher,
+    entries::Entries,
     latch::TimeoutLatch,
     outstanding::Outstanding,
     shared::{Handler, Meters, Shared, State},
@@ -165,7 +166,7 @@ impl ProducerBuilder {
             client,
             runtime,
             state: Mutex::new(State {
-                incoming: Vec::new(),
+                incoming: Entries::default(),
                 outstanding: Outstanding::new(records, bytes),
                 error: None,
                 closed: false,

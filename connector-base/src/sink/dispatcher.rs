@@ -7,11 +7,12 @@ use tokio::time::Instant;
 
 use super::{
     Outcome,
-    lanes::{Lanes, Request, Tag},
+    entries::Entries,
+    lanes::{Lanes, Request},
     shared::{FailGuard, Shared},
 };
 use crate::{
-    Error, ErrorKind, Record, Result, lock,
+    Error, ErrorKind, Result, lock,
     retry::{WarningRate, gave_up},
     task::{runtime_gone, sleep_until},
 };
@@ -25,8 +26,8 @@ pub(super) struct Dispatcher {
     routing_version: u64,
     /// How long a request may take, and the error when it takes longer.
     timeout: (Duration, Error),
-    /// Swapped with the senders' list, so that neither is allocated again.
-    arrivals: Vec<(Record, Tag)>,
+    /// Swapped with the senders' list, so that they don't wait while it is routed.
+    arrivals: Entries,
     /// This producer's part of the gauge, which others of its kind share.
     gauged: usize,
     warnings: WarningRate,
@@ -49,7 +50,7 @@ impl Dispatcher {
             in_flight: FuturesUnordered::new(),
             routing_version: shared.client.routing_version(),
             timeout,
-            arrivals: Vec::new(),
+            arrivals: Entries::default(),
             gauged: 0,
             warnings: WarningRate::default(),
             _stopped: FailGuard::new(shared.clone(), runtime_gone()),
@@ -63,10 +64,10 @@ impl Dispatcher {
             Err(panic) => Error::from_panic("the sink", &*panic),
         };
         self.shared.fail(error.clone());
-        let unseen = std::mem::take(&mut lock(&self.shared.state).incoming);
-        let tags = unseen.into_iter().map(|(_, tag)| tag);
+        let mut unseen = std::mem::take(&mut lock(&self.shared.state).incoming);
+        let tags = unseen.drain().map(|(_, tag)| tag);
         for tag in tags.chain(self.lanes.abandon()) {
-            tag.answer(Err(error.clone()));
+            tag.answer(|| Err(error.clone()));
         }
         Ok(())
     }
@@ -123,11 +124,9 @@ impl Dispatcher {
         let (urgent, records) = (state.outstanding.is_urgent(), state.outstanding.records());
         drop(state);
         self.gauge(records);
-        let now = Instant::now();
-        for (record, tag) in self.arrivals.drain(..) {
-            let lane = self.shared.client.lane(&record);
-            self.lanes.push(lane, record, tag, now);
-        }
+        let (client, arrivals) = (&self.shared.client, &mut self.arrivals);
+        self.lanes
+            .route(arrivals, |record| client.lane(record), Instant::now());
         Ok(urgent)
     }
 
@@ -184,9 +183,12 @@ impl Dispatcher {
         drop(state);
         self.gauge(records);
         shared.latch.trigger();
-        settled.stored.into_iter().for_each(|it| it.answer(Ok(())));
+        settled
+            .stored
+            .into_iter()
+            .for_each(|it| it.answer(|| Ok(())));
         for (tag, error) in failed {
-            tag.answer(Err(error));
+            tag.answer(|| Err(error));
         }
     }
 
@@ -199,15 +201,5 @@ impl Dispatcher {
 impl Drop for Dispatcher {
     fn drop(&mut self) {
         self.gauge(0);
-    }
-}
-
-impl Tag {
-    #[inline]
-    fn answer(self, result: Result<()>) {
-        if let Some(receipt) = self.receipt {
-            // The sender may have dropped its receipt.
-            let _ = receipt.send(result);
-        }
     }
 }

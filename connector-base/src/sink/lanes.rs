@@ -1,26 +1,18 @@
 //! Forms requests from queued records, and puts back those to be sent again. It takes `now` and
 //! does no I/O.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    time::Duration,
+use std::{collections::BTreeMap, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{
+    Lane, Outcome, SinkLimits,
+    entries::{Entries, Tag},
 };
-
-use tokio::{sync::oneshot, time::Instant};
-
-use super::{Lane, Outcome, SinkLimits};
 use crate::{Error, Record, Result, retry::Retry};
 
 /// The wait after a request in which the sink sent nothing, so that asking again doesn't spin.
 const UNSENT_DELAY: Duration = Duration::from_millis(5);
-
-/// What the producer keeps beside each record.
-#[derive(Debug)]
-pub(super) struct Tag {
-    pub(super) number: u64,
-    pub(super) size: usize,
-    pub(super) receipt: Option<oneshot::Sender<Result<()>>>,
-}
 
 #[derive(Debug)]
 pub(super) struct Request {
@@ -41,8 +33,7 @@ pub(super) struct Settled {
 #[derive(Debug, Default)]
 struct Queue {
     /// In the order in which they were accepted.
-    entries: VecDeque<(Record, Tag)>,
-    bytes: usize,
+    entries: Entries,
     /// When the oldest entry has lingered long enough. `None` is at once.
     linger_until: Option<Instant>,
     backoff_until: Option<Instant>,
@@ -60,6 +51,8 @@ pub(super) struct Lanes {
     in_flight: usize,
     /// The lane served last. The search goes on after it, so that none starves.
     last: Lane,
+    /// The lane of each record that is being routed. Kept to save allocating it again.
+    chosen: Vec<Lane>,
 }
 
 impl Lanes {
@@ -70,17 +63,41 @@ impl Lanes {
             queues: BTreeMap::new(),
             in_flight: 0,
             last: Lane::default(),
+            chosen: Vec::new(),
         }
     }
 
+    /// Moves `arrivals` to their lanes.
+    pub(super) fn route(
+        &mut self,
+        arrivals: &mut Entries,
+        lane: impl Fn(&Record) -> Lane,
+        now: Instant,
+    ) {
+        let mut lanes = std::mem::take(&mut self.chosen);
+        lanes.clear();
+        lanes.extend(arrivals.records().map(lane));
+        match lanes.first() {
+            Some(first) if lanes.iter().all(|lane| lane == first) => {
+                self.back_of(*first, now).append(arrivals);
+            }
+            _ => {
+                for (lane, (record, tag)) in lanes.iter().zip(arrivals.drain()) {
+                    self.back_of(*lane, now).push(record, tag);
+                }
+            }
+        }
+        self.chosen = lanes;
+    }
+
+    /// A lane's entries, which are about to be added to.
     #[inline]
-    pub(super) fn push(&mut self, lane: Lane, record: Record, tag: Tag, now: Instant) {
+    fn back_of(&mut self, lane: Lane, now: Instant) -> &mut Entries {
         let queue = self.queues.entry(lane).or_default();
         if queue.entries.is_empty() {
             queue.linger_until = Some(now + self.limits.linger.min(Duration::from_secs(86_400)));
         }
-        queue.bytes += tag.size;
-        queue.entries.push_back((record, tag));
+        &mut queue.entries
     }
 
     /// Routes every queued record again, in order. Gives `false` while a request is in flight.
@@ -88,15 +105,12 @@ impl Lanes {
         if self.in_flight > 0 {
             return false;
         }
-        let mut entries = Vec::new();
+        let mut entries = Entries::default();
         for queue in self.queues.values_mut() {
-            entries.extend(queue.entries.drain(..));
-            queue.bytes = 0;
+            entries.append(&mut queue.entries);
         }
-        entries.sort_by_key(|(_, tag)| tag.number);
-        for (record, tag) in entries {
-            self.push(lane(&record), record, tag, now);
-        }
+        entries.sort();
+        self.route(&mut entries, lane, now);
         self.queues.retain(|_, queue| {
             queue.linger_until = None;
             !queue.entries.is_empty()
@@ -144,7 +158,7 @@ impl Lanes {
     pub(super) fn settle(
         &mut self,
         request: Request,
-        outcomes: Vec<Outcome>,
+        mut outcomes: Vec<Outcome>,
         now: Instant,
     ) -> Settled {
         self.in_flight -= 1;
@@ -155,9 +169,17 @@ impl Lanes {
             queue.retry.succeeded();
         }
         let (mut settled, mut back, mut delay) = (Settled::default(), Vec::new(), None);
-        settled.stored.reserve(outcomes.len());
-        let entries = request.records.into_iter().zip(request.tags);
-        for ((record, tag), outcome) in entries.zip(outcomes) {
+        // Those before the first exception, which is nearly always all, need no sorting out.
+        let is_stored = |outcome: &&Outcome| matches!(outcome, Outcome::Stored);
+        let plain = outcomes.iter().take_while(is_stored).count();
+        let Request {
+            mut records,
+            mut tags,
+            ..
+        } = request;
+        let entries = records.drain(plain..).zip(tags.split_off(plain));
+        settled.stored = tags;
+        for ((record, tag), outcome) in entries.zip(outcomes.drain(plain..)) {
             match outcome {
                 Outcome::Stored => settled.stored.push(tag),
                 Outcome::Unsent => back.push((record, tag)),
@@ -189,8 +211,8 @@ impl Lanes {
 
     /// Takes out every queued record's tag.
     pub(super) fn abandon(&mut self) -> impl Iterator<Item = Tag> {
-        let queues = std::mem::take(&mut self.queues).into_values();
-        queues.flat_map(|queue| queue.entries).map(|(_, tag)| tag)
+        let queues = self.queues.values_mut();
+        queues.flat_map(|queue| queue.entries.drain().map(|(_, tag)| tag))
     }
 }
 
@@ -204,36 +226,24 @@ impl Queue {
         if self.entries.is_empty() || self.in_flight >= most {
             return None;
         }
-        let full = self.entries.len() >= limits.records || self.bytes >= limits.bytes;
+        let full = self.entries.len() >= limits.records || self.entries.bytes() >= limits.bytes;
         let linger_until = self.linger_until.filter(|_| !full && !urgent);
         linger_until.max(self.backoff_until).or(Some(now))
     }
 
     fn take(&mut self, limits: &SinkLimits) -> (Vec<Record>, Vec<Tag>) {
-        let (mut count, mut bytes) = (0, 0);
-        for (_, tag) in self.entries.iter().take(limits.records) {
-            if count > 0 && bytes + tag.size > limits.bytes {
-                break;
-            }
-            (count, bytes) = (count + 1, bytes + tag.size);
-        }
-        self.bytes -= bytes;
         self.in_flight += 1;
         self.draining = false;
-        self.entries.drain(..count).unzip()
+        self.entries.take(limits.records, limits.bytes)
     }
 
     fn put_back(&mut self, entries: Vec<(Record, Tag)>) {
         if entries.is_empty() {
             return;
         }
-        for entry in entries.into_iter().rev() {
-            self.bytes += entry.1.size;
-            self.entries.push_front(entry);
-        }
+        self.entries.prepend(entries);
         if std::mem::replace(&mut self.draining, true) {
-            let entries = self.entries.make_contiguous();
-            entries.sort_by_key(|(_, tag)| tag.number);
+            self.entries.sort();
         }
         self.linger_until = None;
     }

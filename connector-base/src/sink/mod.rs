@@ -4,6 +4,7 @@ mod adapter;
 mod builder;
 mod connector;
 mod dispatcher;
+mod entries;
 mod lanes;
 mod latch;
 #[cfg(test)]

@@ -13,7 +13,8 @@ use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     ProducerBuilder, Sink,
-    lanes::Tag,
+    entries::{Answer, Entries, Tag},
+    outstanding::Outstanding,
     shared::{Shared, State},
 };
 use crate::{Error, ErrorKind, Record, Result, lock, task::Task};
@@ -72,22 +73,24 @@ impl Producer {
         Ok(Receipt(receipt))
     }
 
-    async fn enqueue(
-        &self,
-        record: Record,
-        receipt: Option<oneshot::Sender<Result<()>>>,
-    ) -> Result<()> {
+    async fn enqueue(&self, record: Record, receipt: Option<Answer>) -> Result<()> {
         if let Err(refusal) = self.shared.client.check(&record) {
             self.shared.meters.errors.increment(1);
             return Err(refusal);
         }
         let mut next = Some((record, receipt));
-        while next.is_some() {
-            if !self.offer(|| next.take())? {
-                self.wait_for_room().await?;
+        loop {
+            self.offer(|incoming, outstanding| {
+                if let Some((record, receipt)) = next.take_if(|_| !outstanding.is_full()) {
+                    let tag = accept(outstanding, &record, receipt);
+                    incoming.push(record, tag);
+                }
+            })?;
+            if next.is_none() {
+                return Ok(());
             }
+            self.wait_for_room().await?;
         }
-        Ok(())
     }
 
     /// Queues all of `records` from the front, at less cost than a send for each.
@@ -101,8 +104,13 @@ impl Producer {
             let refusal = checks.find_map(|(index, check)| Some((index, check.err()?)));
             let keep = refusal.as_ref().map_or(0, |(at, _)| records.len() - at);
             loop {
-                let mut next = || (records.len() > keep).then(|| records.pop_front());
-                self.offer(|| Some((next()??, None)))?;
+                self.offer(|incoming, outstanding| {
+                    let mut good = 0..records.len() - keep;
+                    incoming.fill(records, |record| {
+                        good.next().filter(|_| !outstanding.is_full())?;
+                        Some(accept(outstanding, record, None))
+                    });
+                })?;
                 if records.len() == keep {
                     break;
                 }
@@ -122,34 +130,21 @@ impl Producer {
         }
     }
 
-    /// Accepts records from `next` while there is room, and says whether it took any.
+    /// Lets `add` accept records, unless the producer has failed or closed.
     #[inline]
-    fn offer(
-        &self,
-        mut next: impl FnMut() -> Option<(Record, Option<oneshot::Sender<Result<()>>>)>,
-    ) -> Result<bool> {
-        let mut state = lock(&self.shared.state);
+    fn offer(&self, add: impl FnOnce(&mut Entries, &mut Outstanding)) -> Result<()> {
+        let mut guard = lock(&self.shared.state);
+        let state = &mut *guard;
         state.check_open()?;
         let before = state.incoming.len();
-        while !state.outstanding.is_full()
-            && let Some((record, receipt)) = next()
-        {
-            let size = record.size();
-            let number = state.outstanding.accept(size);
-            let tag = Tag {
-                number,
-                size,
-                receipt,
-            };
-            state.incoming.push((record, tag));
-        }
+        add(&mut state.incoming, &mut state.outstanding);
         let took = state.incoming.len() > before;
-        drop(state);
+        drop(guard);
         // If the list wasn't empty, the dispatcher has been woken and has yet to look.
         if took && before == 0 {
             self.shared.work.notify_one();
         }
-        Ok(took)
+        Ok(())
     }
 
     async fn wait_for_room(&self) -> Result<()> {
@@ -226,6 +221,16 @@ impl Producer {
     /// The records that are accepted and not yet acknowledged.
     pub fn outstanding(&self) -> usize {
         lock(&self.shared.state).outstanding.records()
+    }
+}
+
+#[inline]
+fn accept(outstanding: &mut Outstanding, record: &Record, receipt: Option<Answer>) -> Tag {
+    let size = record.size();
+    Tag {
+        number: outstanding.accept(size),
+        size,
+        receipt,
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use metrics::{Counter, Gauge};
 use tokio::{runtime::Handle, sync::Notify};
 
-use super::{SinkClient, lanes::Tag, latch::TimeoutLatch, outstanding::Outstanding};
+use super::{SinkClient, entries::Entries, latch::TimeoutLatch, outstanding::Outstanding};
 use crate::{Error, Record, lock, retry::WarningRate};
 
 pub(super) type Handler = Arc<dyn Fn(Record, Error) + Send + Sync>;
@@ -26,7 +26,7 @@ pub(super) struct Shared {
 
 pub(super) struct State {
     /// Accepted, and not yet seen by the dispatcher.
-    pub(super) incoming: Vec<(Record, Tag)>,
+    pub(super) incoming: Entries,
     pub(super) outstanding: Outstanding,
     pub(super) error: Option<Error>,
     pub(super) closed: bool,
