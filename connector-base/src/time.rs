@@ -16,11 +16,13 @@ pub struct Timestamp(i64);
 
 impl Timestamp {
     /// The time `millis` milliseconds after the Unix epoch.
+    #[inline]
     pub const fn from_millis(millis: i64) -> Self {
         Self(millis)
     }
 
     /// Milliseconds since the Unix epoch.
+    #[inline]
     pub const fn as_millis(self) -> i64 {
         self.0
     }

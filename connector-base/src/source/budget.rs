@@ -8,6 +8,9 @@ use std::sync::{
 /// Larger fetches gain nothing, and would leave the processor's caches.
 const LARGEST_ALLOWANCE: usize = 4 << 20;
 
+/// Below this, much of the work goes into the fetch and not into its records.
+const SMALL_ALLOWANCE: usize = 32 << 10;
+
 /// Counts the bytes that are buffered, or promised to a fetch.
 #[derive(Debug)]
 pub(crate) struct Budget {
@@ -125,13 +128,27 @@ impl Shares {
         }
     }
 
-    /// The allowance for one fetch of `slot`, among `splits`.
+    /// What `slot` may fetch, among `splits`.
     ///
     /// A split holds up to two allowances, one draining and one arriving. All of them add up to
-    /// seven eighths of the budget, which leaves room for fetches that run over by a record.
-    pub(crate) fn allowance(&self, slot: usize, splits: usize) -> usize {
+    /// seven eighths of the budget, which leaves room for fetches that run over by a record. A split
+    /// with a small share makes larger fetches and asks later, so that it seldom holds two.
+    pub(crate) fn ration(&self, slot: usize, splits: usize) -> Ration {
         let even = self.budget / 2.0;
         let share = (self.usage[slot] + even / splits.max(1) as f64) / (self.total + even);
-        ((self.budget * 7.0 / 16.0 * share) as usize).clamp(1, LARGEST_ALLOWANCE)
+        let eighths = |count: f64| (self.budget * share * count / 8.0) as usize;
+        let allowance = eighths(3.5).max(eighths(5.25).min(SMALL_ALLOWANCE));
+        Ration {
+            allowance: allowance.clamp(1, LARGEST_ALLOWANCE),
+            low: (allowance > eighths(3.5)).then(|| eighths(7.0) - allowance),
+        }
     }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Ration {
+    /// The bytes for one fetch.
+    pub(crate) allowance: usize,
+    /// If set, the next fetch waits until less than this is left to hand out.
+    pub(crate) low: Option<usize>,
 }

@@ -4,7 +4,9 @@ use std::{collections::VecDeque, time::Duration};
 
 use super::{
     FetchStatus, SplitState,
-    link::{Charge, Chunk, Content, Delivery, Dropped, Encode, Tail},
+    chunk::Chunk,
+    encoded::Reach,
+    link::{Content, Delivery, Dropped, Encode, Tail},
     snapshot::{Phase, unstorable},
 };
 use crate::{Error, Record, Result, watermark::Level};
@@ -37,21 +39,9 @@ pub(super) struct Run {
     /// Their part of the chunk's charge.
     pub(super) bytes: usize,
     pub(super) late: usize,
-    /// The records and payload bytes of the chunk, if the run finished one.
-    pub(super) drained: Option<(usize, usize)>,
-}
-
-impl Chunk {
-    fn taken(&self) -> usize {
-        self.stamps.levels.len() - self.records.len()
-    }
-
-    fn bytes(&self) -> usize {
-        match &self.charge {
-            Charge::Budget(lease) => lease.bytes(),
-            Charge::Turn { .. } => 0,
-        }
-    }
+    pub(super) payload: usize,
+    /// Whether it finished a chunk.
+    pub(super) drained: bool,
 }
 
 impl Buffer {
@@ -92,37 +82,32 @@ impl Buffer {
         self.look_ahead();
     }
 
-    /// Moves up to `most` records to `out`, while the split's watermark is at or below `limit`.
+    /// Fills `out` up to `full` records, while the split's watermark is at or below `limit`.
     #[inline]
     pub(super) fn take(
         &mut self,
         limit: Level,
-        most: usize,
+        full: usize,
         watermark: Level,
         out: &mut Vec<Record>,
     ) -> Run {
         let Some((chunk, _)) = self.chunks.front_mut() else {
             return Run::default();
         };
-        let all = chunk.stamps.levels.len();
-        let levels = &chunk.stamps.levels[chunk.taken()..];
-        let passing = levels.iter().take(most).take_while(|it| **it <= limit);
+        let before = out.len();
+        let more = chunk.take(&self.state.id, &Reach { limit, full }, out);
         let mut run = Run {
-            records: passing.count(),
+            records: out.len() - before,
+            bytes: chunk.bytes_each * (out.len() - before),
+            drained: !more,
             ..Run::default()
         };
-        if chunk.stamps.disordered || levels[0] < watermark {
-            let times = chunk.records.as_slice()[..run.records].iter();
-            let times = times.filter_map(Record::timestamp);
-            run.late = times.filter(|time| watermark.covers(*time)).count();
+        for record in &out[before..] {
+            run.payload += record.size();
+            run.late += usize::from(record.timestamp().is_some_and(|it| watermark.covers(it)));
         }
-        run.bytes = chunk.bytes() / all * run.records;
-        out.extend(chunk.records.by_ref().take(run.records));
-        if chunk.records.len() == 0
-            && let Some((chunk, tail)) = self.chunks.pop_front()
-        {
-            run.drained = Some((all, chunk.payload));
-            self.state.watermark = self.state.watermark.max(chunk.stamps.after);
+        self.state.watermark = self.state.watermark.max(chunk.level());
+        if let Some((_, tail)) = self.chunks.pop_front_if(|_| !more) {
             self.pass(tail);
         }
         self.look_ahead();
@@ -150,7 +135,7 @@ impl Buffer {
     #[inline]
     fn look_ahead(&mut self) {
         let next = match self.chunks.front() {
-            Some((chunk, _)) => Some(chunk.stamps.levels[chunk.taken()]),
+            Some((chunk, _)) => Some(chunk.level()),
             None => self.dropped.map(|dropped| dropped.level),
         };
         self.state.watermark = self.state.watermark.max(next.unwrap_or_default());
@@ -170,19 +155,11 @@ impl Buffer {
     pub(super) fn snapshot(&self) -> Result<SplitState> {
         let mut state = self.state.clone();
         let first = self.chunks.front().map(|(chunk, _)| chunk);
-        let inside = first.and_then(|it| Some(it.origin.encode(it.taken().checked_sub(1)?)));
+        let inside = first.and_then(Chunk::position);
         if let Some(position) = inside.or_else(|| Some(self.reached.as_ref()?.encode())) {
             state.position = position.map_err(|cause| unstorable(&state.id, cause))?;
         }
         Ok(state)
-    }
-
-    /// The records and payload bytes that have left the first chunk.
-    pub(super) fn partly_drained(&self) -> (usize, usize) {
-        self.chunks.front().map_or((0, 0), |(chunk, _)| {
-            let left: usize = chunk.records.as_slice().iter().map(Record::size).sum();
-            (chunk.taken(), chunk.payload - left)
-        })
     }
 
     #[inline]
@@ -200,7 +177,17 @@ impl Buffer {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.chunks.iter().map(|(chunk, _)| chunk.bytes()).sum()
+        self.chunks
+            .iter()
+            .map(|(chunk, _)| chunk.charge.bytes())
+            .sum()
+    }
+
+    /// The part of those that is for records still to be handed out.
+    #[inline]
+    pub(super) fn bytes_left(&self) -> usize {
+        let chunks = self.chunks.iter();
+        chunks.map(|(chunk, _)| chunk.left * chunk.bytes_each).sum()
     }
 
     /// Whether more could be fetched and added.
@@ -226,7 +213,7 @@ impl Buffer {
 
     /// The records that are still to be handed out, if the server has said.
     pub(super) fn pending(&self) -> Option<u64> {
-        let buffered = self.chunks.iter().map(|(chunk, _)| chunk.records.len());
+        let buffered = self.chunks.iter().map(|(chunk, _)| chunk.left);
         Some(self.lag?.saturating_add(buffered.sum::<usize>() as u64))
     }
 }

@@ -1,6 +1,6 @@
 //! A [`SplitReader`] made of one cursor per split.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::{
@@ -8,6 +8,7 @@ use futures::{
     future::{AbortHandle, Abortable, BoxFuture},
     stream::FuturesUnordered,
 };
+use rustc_hash::FxHashMap;
 use tokio::sync::Semaphore;
 
 use super::{Fetch, FetchStatus, Position, Source, Split, SplitKey, SplitReader};
@@ -29,7 +30,7 @@ type Running<C, P> = Abortable<BoxFuture<'static, (C, Fetch<P>)>>;
 /// Runs a [`SplitCursor`] for each split, side by side.
 pub struct CursorReader<S: Source, C> {
     open: Open<S, C>,
-    cursors: HashMap<SplitKey, Cursor<C>>,
+    cursors: FxHashMap<SplitKey, Cursor<C>>,
     running: FuturesUnordered<Running<C, S::Position>>,
     turns: Arc<Semaphore>,
     poll_interval: Duration,
@@ -46,7 +47,7 @@ impl<S: Source, C: SplitCursor<S::Position>> CursorReader<S, C> {
     pub fn new(open: impl FnMut(Split<S>) -> C + Send + 'static) -> Self {
         Self {
             open: Box::new(open),
-            cursors: HashMap::new(),
+            cursors: FxHashMap::default(),
             running: FuturesUnordered::new(),
             turns: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)),
             poll_interval: Duration::ZERO,

@@ -1,7 +1,15 @@
 //! One request for a split's next records, and its answer.
 
-use super::Position;
+use super::{
+    Position,
+    encoded::{Decoder, Decoding, Pushed},
+};
 use crate::{Error, Record};
+
+/// The memory that a run of encoded records takes beside its own bytes.
+const ENCODED_OVERHEAD: usize = 512;
+/// A shorter run is cheaper decoded.
+const FEWEST_ENCODED: usize = 4;
 
 /// Stands for a split inside one [`SplitReader`](super::SplitReader). A key is never used twice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,6 +42,12 @@ pub struct Fetch<P> {
     pub(crate) bytes: usize,
     pub(crate) records: Vec<Record>,
     pub(crate) positions: Vec<P>,
+    /// Records that are still encoded, and how many. There are none beside decoded ones.
+    pub(super) encoded: (Vec<Box<dyn Pushed<P>>>, usize),
+    /// What they count against the allowance.
+    encoded_bytes: usize,
+    /// Whether records may stay encoded: nothing has to see them before they are handed out.
+    pub(super) may_defer: bool,
     pub(crate) advanced: Option<P>,
     pub(crate) status: FetchStatus,
     pub(crate) lag: Option<u64>,
@@ -53,6 +67,9 @@ impl<P: Position> Fetch<P> {
             bytes: 0,
             records: Vec::new(),
             positions: Vec::new(),
+            encoded: (Vec::new(), 0),
+            encoded_bytes: 0,
+            may_defer: false,
             advanced: None,
             status: FetchStatus::Behind,
             lag: None,
@@ -80,12 +97,12 @@ impl<P: Position> Fetch<P> {
 
     /// How many records have been pushed.
     pub fn len(&self) -> usize {
-        self.records.len()
+        self.records.len() + self.encoded.1
     }
 
     /// Whether no record has been pushed.
     pub fn is_empty(&self) -> bool {
-        self.records.is_empty()
+        self.len() == 0
     }
 
     /// Makes space for `records` more, to save growing step by step.
@@ -98,10 +115,72 @@ impl<P: Position> Fetch<P> {
     /// Adds the next record, with the position from which reading resumes just after it.
     #[inline]
     pub fn push(&mut self, record: Record, position: P) {
+        if self.encoded.1 > 0 {
+            self.decode();
+        }
         self.bytes += Self::cost(&record);
         self.records.push(record);
         self.positions.push(position);
         self.advanced = None;
+    }
+
+    /// Adds a run of records that `records` decodes from memory, such as a batch of the server's.
+    ///
+    /// Where it can, the base leaves them encoded until they are handed out, which saves much time
+    /// and memory. So check them first: `records` can't fail, and must not block or panic. A clone
+    /// of it must give the same again. `bytes` is all the memory that the run takes, with any that
+    /// its records' headers will, and `end` is its last record's position.
+    pub fn push_encoded(
+        &mut self,
+        records: impl ExactSizeIterator<Item = (Record, P)> + Clone + Send + Sync + 'static,
+        bytes: usize,
+        end: P,
+    ) {
+        let count = records.len();
+        if count == 0 {
+            return;
+        }
+        if !self.defers(count) {
+            return self.push_decoded(records, bytes);
+        }
+        let cost = self.encoded_cost(count, bytes);
+        let start = self.advanced.replace(end).filter(|_| !self.is_empty());
+        let segment = Decoding::new(records, bytes, start);
+        self.encoded.0.push(Box::new(segment));
+        self.encoded.1 += count;
+        self.encoded_bytes = self.encoded_bytes.saturating_add(cost);
+        self.charge(cost);
+    }
+
+    /// What [`push_encoded`](Self::push_encoded) would now count against the allowance.
+    pub fn encoded_cost(&self, records: usize, bytes: usize) -> usize {
+        bytes.saturating_add(match self.defers(records) {
+            true => ENCODED_OVERHEAD,
+            false => records.saturating_mul(Self::RECORD_OVERHEAD),
+        })
+    }
+
+    fn defers(&self, records: usize) -> bool {
+        let fewest = if self.is_empty() { FEWEST_ENCODED } else { 1 };
+        self.may_defer && self.records.is_empty() && records >= fewest
+    }
+
+    pub(super) fn push_decoded(&mut self, records: impl Decoder<P>, bytes: usize) {
+        let (before, count) = (self.bytes, records.len());
+        self.reserve(count);
+        records.for_each(|(record, position)| self.push(record, position));
+        let cost = bytes.saturating_add(count.saturating_mul(Self::RECORD_OVERHEAD));
+        self.bytes = self.bytes.max(before.saturating_add(cost));
+    }
+
+    /// Decodes whatever is still encoded.
+    #[cold]
+    pub(super) fn decode(&mut self) {
+        let (segments, _) = std::mem::take(&mut self.encoded);
+        self.bytes -= std::mem::take(&mut self.encoded_bytes);
+        let advanced = self.advanced.take();
+        segments.into_iter().for_each(|it| it.decode_into(self));
+        self.advanced = advanced;
     }
 
     /// Counts memory that the records keep alive beside their own payload, such as framing.

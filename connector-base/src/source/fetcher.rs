@@ -2,12 +2,9 @@
 
 mod entry;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc::error::TryRecvError},
     time::Instant,
@@ -32,11 +29,11 @@ pub(super) struct Fetcher<S: Source> {
     client: Arc<dyn SourceClient<S>>,
     link: FetcherLink,
     reader: Option<Box<dyn SplitReader<S>>>,
-    splits: BTreeMap<Ticket, Entry<S>>,
+    splits: FxHashMap<Ticket, Entry<S>>,
     /// The splits that `reader` has.
-    attached: BTreeMap<SplitKey, Ticket>,
+    attached: FxHashMap<SplitKey, Ticket>,
     /// Those of them that it holds a fetch for.
-    asked: BTreeSet<SplitKey>,
+    asked: FxHashSet<SplitKey>,
     next_key: u64,
     /// The splits that are backing off, by when they are tried again.
     resting: BTreeSet<(Instant, Ticket)>,
@@ -63,9 +60,9 @@ impl<S: Source> Fetcher<S> {
             client,
             link,
             reader: None,
-            splits: BTreeMap::new(),
-            attached: BTreeMap::new(),
-            asked: BTreeSet::new(),
+            splits: FxHashMap::default(),
+            attached: FxHashMap::default(),
+            asked: FxHashSet::default(),
             next_key: 0,
             resting: BTreeSet::new(),
             retry: Retry::default(),
@@ -159,7 +156,7 @@ impl<S: Source> Fetcher<S> {
         *lock(&self.link.interrupter) = reader.interrupter();
         self.reader = Some(reader);
         self.resting.clear();
-        let tickets: Vec<_> = self.splits.keys().copied().collect();
+        let tickets: BTreeSet<_> = self.splits.keys().copied().collect();
         tickets.into_iter().try_for_each(|each| self.attach(each))
     }
 
@@ -230,7 +227,10 @@ impl<S: Source> Fetcher<S> {
             && let (Some(key), Some(lease)) = (entry.key, &entry.request)
         {
             self.asked.insert(key);
-            reader.resume(Fetch::new(key, lease.bytes()));
+            let mut fetch = Fetch::new(key, lease.bytes());
+            let watermarks = &self.link.settings.watermarks;
+            fetch.may_defer = watermarks.extractor.is_none() && watermarks.generator.is_none();
+            reader.resume(fetch);
         }
     }
 

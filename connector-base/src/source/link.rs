@@ -11,14 +11,11 @@ use std::{
 use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
-use super::{FetchStatus, Origin, Position, SplitState, budget::Lease, clock::Clock};
-use crate::{
-    Error, Record, Result, Watermarks,
-    watermark::{Level, Stamps},
-};
+use super::{FetchStatus, Position, SplitState, budget::Lease, chunk::Chunk, clock::Clock};
+use crate::{Error, Result, Watermarks, watermark::Level};
 
 /// One stay of a split in a slot. A delivery for an earlier stay is discarded.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Ticket {
     pub(crate) slot: usize,
     pub(crate) stay: u64,
@@ -32,26 +29,6 @@ pub(crate) enum Command {
     Request(Ticket, Lease),
     /// Pauses or resumes the whole fetcher.
     SetPaused(bool),
-}
-
-/// Records that wait in a split's buffer, with the memory that they are charged.
-pub(crate) struct Chunk {
-    pub(crate) records: std::vec::IntoIter<Record>,
-    pub(crate) stamps: Stamps,
-    pub(crate) origin: Arc<Origin>,
-    pub(crate) payload: usize,
-    pub(crate) charge: Charge,
-    /// It can't be fetched again.
-    pub(crate) kept: bool,
-}
-
-/// What bounds a chunk's memory.
-pub(crate) enum Charge {
-    Budget(Lease),
-    /// From a reader that can't pause single splits: its fetcher waits for this turn to come back.
-    Turn {
-        _turn: Arc<OwnedSemaphorePermit>,
-    },
 }
 
 /// What happens to a split once the records before it are handed out.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::{
     Fetch, FetchStatus, Origin, Position, Source, SplitId,
     budget::Lease,
-    link::{Charge, Chunk},
+    chunk::{Charge, Chunk, Decoded, Records},
+    encoded::Encoded,
 };
 use crate::{Error, Record, Timestamp, Watermarks, watermark::Stamper};
 
@@ -30,6 +31,7 @@ pub(super) fn fit<P: Position>(fetch: &mut Fetch<P>, lease: &mut Lease) -> Fit {
     if fetch.is_empty() || lease.resize(fetch.bytes, spare) || fetch.kept {
         return Fit::All;
     }
+    fetch.decode();
     let first = Fetch::<P>::cost(&fetch.records[0]);
     let any = first <= lease.bytes() || lease.resize(first, 0);
     let (mut kept, mut bytes) = (1, first);
@@ -53,42 +55,70 @@ pub(super) fn fit<P: Position>(fetch: &mut Fetch<P>, lease: &mut Lease) -> Fit {
     if whole { Fit::All } else { Fit::Part }
 }
 
-/// Gives each record its origin, its event time and its split's watermark.
-///
-/// A record whose time can't be read ends the chunk, and its error comes beside the chunk.
+/// A fetch's records, ready for a buffer.
+pub(super) struct Packed<P> {
+    pub(super) chunk: Option<Chunk>,
+    /// Why a record's time can't be read, and where the records before it end.
+    pub(super) failure: Option<(Error, Option<P>)>,
+}
+
+/// Gives each decoded record its origin, its event time and its split's watermark.
 pub(super) fn pack<S: Source>(
-    fetch: Fetch<S::Position>,
+    mut fetch: Fetch<S::Position>,
     split: &SplitId,
     charge: Charge,
     (settings, stamper, now): (&Watermarks, &mut Stamper, Timestamp),
-) -> (Chunk, Option<Error>) {
-    let (mut records, mut positions) = (fetch.records, fetch.positions);
-    records.shrink_to_fit();
-    positions.shrink_to_fit();
-    let origin = Arc::new(Origin::new(split.clone(), positions));
-    let (mut payload, mut good, mut failure) = (0, 0, None);
-    for record in &mut records {
-        record.set_origin(origin.clone(), good);
+) -> Packed<S::Position> {
+    let mut failure = None;
+    let (records, left) = if fetch.records.is_empty() {
+        let (segments, count) = fetch.encoded;
+        let encoded = Encoded::open(segments, split, stamper.lookahead(now));
+        (encoded.map(Records::Encoded), count)
+    } else {
+        fetch.records.shrink_to_fit();
+        fetch.positions.shrink_to_fit();
+        let origin = Arc::new(Origin::new(split.clone(), fetch.positions));
+        let mut records = fetch.records;
+        if let Err(error) = set_times::<S>(&mut records, &origin, settings) {
+            let end = records.last().and_then(Record::position_as).cloned();
+            failure = Some((error, end));
+        }
+        let count = records.len();
+        let decoded = Decoded {
+            stamps: stamper.stamp(&records, now),
+            records: records.into_iter(),
+            origin,
+        };
+        ((count > 0).then_some(Records::Decoded(decoded)), count)
+    };
+    let chunk = records.map(|records| Chunk {
+        records,
+        left,
+        bytes_each: charge.bytes() / left.max(1),
+        charge,
+        kept: fetch.kept,
+    });
+    Packed { chunk, failure }
+}
+
+/// A record whose time can't be read is dropped, with all after it.
+fn set_times<S: Source>(
+    records: &mut Vec<Record>,
+    origin: &Arc<Origin>,
+    settings: &Watermarks,
+) -> Result<(), Error> {
+    for (index, record) in records.iter_mut().enumerate() {
+        record.set_origin(origin.clone(), index as u32);
         match settings.extractor.as_ref().map(|extract| extract(record)) {
             Some(Ok(time)) => record.set_timestamp(time),
             Some(Err(error)) => {
                 let position = record.position().unwrap_or(&"unknown");
-                failure = Some(error.context(format_args!("{} {position}", S::POSITION_NAME)));
-                break;
+                let error = error.context(format_args!("{} {position}", S::POSITION_NAME));
+                records.truncate(index);
+                return Err(error);
             }
             None => {}
         }
-        payload += record.size();
-        good += 1;
     }
-    records.truncate(good as usize);
-    let chunk = Chunk {
-        stamps: stamper.stamp(&records, now),
-        records: records.into_iter(),
-        origin,
-        payload,
-        charge,
-        kept: fetch.kept,
-    };
-    (chunk, failure)
+    Ok(())
 }

@@ -218,15 +218,13 @@ impl Scheduler {
         }
         let out = &mut batch.records;
         if out.capacity() == 0 {
-            out.reserve(most.min(slot.buffer.bytes() / 64 * self.by_id.len()));
+            out.reserve(most.min(slot.buffer.bytes() / 64 * self.by_id.len()) + 1);
         }
-        let run = slot
-            .buffer
-            .take(limit, most - out.len(), self.announced, out);
+        let run = slot.buffer.take(limit, most, self.announced, out);
         slot.count(&run);
         self.late += run.late as u64;
         self.shares.used(index, run.bytes);
-        if run.drained.is_some() {
+        if run.drained || (slot.ask_below > 0 && slot.buffer.bytes_left() < slot.ask_below) {
             self.settle(index);
         } else {
             self.gate.update(index, slot.buffer.state().watermark, true);

@@ -40,6 +40,8 @@ pub(super) struct Slot {
     pub(super) paused: bool,
     /// It is in the queue of slots that may need a fetch.
     pub(super) queued: bool,
+    /// It joins that queue when fewer bytes than this are left to hand out.
+    pub(super) ask_below: usize,
     meters: Meters,
 }
 
@@ -49,8 +51,8 @@ struct Meters {
     late: Counter,
     paused: Gauge,
     pending: Gauge,
-    /// The records and bytes of the first chunk that are already counted.
-    counted: (usize, usize),
+    /// The records and bytes that have been handed out since the counters last moved.
+    uncounted: (usize, usize),
 }
 
 impl Slot {
@@ -62,7 +64,7 @@ impl Slot {
             late: metrics::counter!("connector_late_records_total", labels.clone()),
             paused: metrics::gauge!("connector_split_paused", labels.clone()),
             pending: metrics::gauge!("connector_pending_records", labels),
-            counted: (0, 0),
+            uncounted: (0, 0),
         };
         Self {
             source,
@@ -71,6 +73,7 @@ impl Slot {
             request: Request::None,
             paused: false,
             queued: false,
+            ask_below: 0,
             meters,
         }
     }
@@ -88,15 +91,16 @@ impl Slot {
         if run.late > 0 {
             self.meters.late.increment(run.late as u64);
         }
-        if let Some(drained) = run.drained {
-            self.meters.count_up_to(drained);
-            self.meters.counted = (0, 0);
+        self.meters.uncounted.0 += run.records;
+        self.meters.uncounted.1 += run.payload;
+        if run.drained {
+            self.meters.count();
         }
     }
 
     /// Brings the metrics up to date.
     pub(super) fn publish(&mut self, held: bool) {
-        self.meters.count_up_to(self.buffer.partly_drained());
+        self.meters.count();
         self.meters.paused.set(u8::from(held || self.paused));
         if let Some(pending) = self.buffer.pending() {
             self.meters.pending.set(pending as f64);
@@ -106,15 +110,15 @@ impl Slot {
     pub(super) fn evict(&mut self) -> crate::Result<()> {
         self.publish(true);
         self.buffer.evict()?;
-        (self.meters.counted, self.request) = ((0, 0), Request::None);
+        self.request = Request::None;
         Ok(())
     }
 }
 
 impl Meters {
-    fn count_up_to(&mut self, (records, bytes): (usize, usize)) {
-        self.records.increment((records - self.counted.0) as u64);
-        self.bytes.increment((bytes - self.counted.1) as u64);
-        self.counted = (records, bytes);
+    fn count(&mut self) {
+        let (records, bytes) = std::mem::take(&mut self.uncounted);
+        self.records.increment(records as u64);
+        self.bytes.increment(bytes as u64);
     }
 }

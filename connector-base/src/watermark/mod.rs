@@ -15,4 +15,4 @@ pub use group::{AlignmentGroup, AlignmentLimit, AlignmentReport};
 pub(crate) use level::{Drift, Level};
 pub(crate) use membership::Membership;
 pub use settings::{WatermarkGenerator, Watermarks};
-pub(crate) use stamper::{Stamper, Stamps};
+pub(crate) use stamper::{Lookahead, Stamper, Stamps};

@@ -13,8 +13,6 @@ pub(crate) struct Stamps {
     pub(crate) levels: Vec<Level>,
     /// The watermark once all are handed out.
     pub(crate) after: Level,
-    /// Whether some record is late by its own split's watermark.
-    pub(crate) disordered: bool,
 }
 
 pub(crate) struct Stamper {
@@ -36,7 +34,6 @@ impl Stamper {
 
     pub(crate) fn stamp(&mut self, records: &[Record], now: Timestamp) -> Stamps {
         let horizon = self.future_limit.map(|limit| now + limit);
-        let mut disordered = false;
         let levels = records.iter().map(|record| {
             let time = record.timestamp();
             let Some(time) = time.filter(|time| horizon.is_none_or(|last| *time <= last)) else {
@@ -46,7 +43,6 @@ impl Stamper {
                 Some(generator) => generator.on_record(record).into(),
                 None => Level::before(time, self.slack),
             };
-            disordered |= self.level.covers(time);
             let ahead = self.level.max(after.min(Level::before(time, 0)));
             self.level = self.level.max(after);
             ahead
@@ -54,12 +50,48 @@ impl Stamper {
         Stamps {
             levels: levels.collect(),
             after: self.level,
-            disordered,
+        }
+    }
+
+    /// For records that are stamped as they are handed out, which rules out a generator.
+    ///
+    /// Their times don't come back here. That is harmless: a split's buffer keeps the highest
+    /// watermark that it has seen.
+    pub(crate) fn lookahead(&self, now: Timestamp) -> Lookahead {
+        let horizon = self.future_limit.map(|limit| now + limit);
+        Lookahead {
+            level: self.level,
+            slack: self.slack,
+            horizon: horizon.unwrap_or(Timestamp::from_millis(i64::MAX)),
         }
     }
 
     /// Goes back to `level`, because the last record stamped will be fetched again.
     pub(crate) fn rewind(&mut self, level: Level) {
         self.level = level;
+    }
+}
+
+/// A split's watermark, which already counts its next record.
+#[derive(Debug)]
+pub(crate) struct Lookahead {
+    level: Level,
+    slack: i64,
+    horizon: Timestamp,
+}
+
+impl Lookahead {
+    /// Counts the time of the record that is now the next.
+    #[inline]
+    pub(crate) fn see(&mut self, time: Option<Timestamp>) -> Level {
+        if let Some(time) = time.filter(|time| *time <= self.horizon) {
+            self.level = self.level.max(Level::before(time, self.slack));
+        }
+        self.level
+    }
+
+    #[inline]
+    pub(crate) fn level(&self) -> Level {
+        self.level
     }
 }

@@ -3,6 +3,7 @@
 mod alignment;
 mod checkpoint;
 mod embedding;
+mod encoded;
 mod groups;
 mod hybrid;
 mod idleness;

@@ -11,6 +11,7 @@ use connector_base::{
     source::{Fetch, Split, SplitKey, SplitReader},
 };
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use rustc_hash::FxHashMap;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
@@ -30,7 +31,7 @@ type Answer = Fetch<KafkaPosition>;
 pub(super) struct DirectReader {
     pub(super) plan: Arc<ReadPlan>,
     pub(super) config: Arc<Config>,
-    pub(super) partitions: BTreeMap<SplitKey, Box<Partition>>,
+    pub(super) partitions: FxHashMap<SplitKey, Box<Partition>>,
     pub(super) brokers: BTreeMap<i32, Broker>,
     pub(super) lookups: Lookups,
     pub(super) decompressor: Decompressor,
@@ -71,7 +72,7 @@ impl DirectReader {
     pub(super) fn new(plan: Arc<ReadPlan>, config: Arc<Config>) -> Self {
         let budget = usize::try_from(plan.context.buffer().as_u64()).unwrap_or(usize::MAX);
         Self {
-            partitions: BTreeMap::new(),
+            partitions: FxHashMap::default(),
             brokers: BTreeMap::new(),
             lookups: Lookups::new(&config),
             decompressor: Decompressor::new(config.size_limit),

@@ -68,7 +68,6 @@ impl DirectReader {
     }
 
     fn wanted(&self, partition: &Partition) -> Wanted {
-        // Records cost more decoded than sent, so this also reads ahead: most for small records.
         let bytes = partition.allowance.min(self.reply_limit());
         let bytes = partition.sizing.ask(bytes);
         Wanted {

@@ -162,11 +162,20 @@ impl SplitCursor<usize> for Cursor {
         }
         let entries = &log.entries[self.next..end];
         let mut buffer = world.allocate(entries.iter().map(|entry| entry.size).sum());
-        for entry in entries {
-            let time = entry.time.map(Timestamp::from_millis);
-            let value = buffer.split_to(entry.size);
-            self.next += 1;
-            fetch.push(Record::new(value).with_timestamp(time), self.next);
+        for run in entries.chunks(world.pick(&[2, 5, 20, 100])) {
+            let mut records = Vec::new();
+            for entry in run {
+                let time = entry.time.map(Timestamp::from_millis);
+                let value = buffer.split_to(entry.size);
+                self.next += 1;
+                records.push((Record::new(value).with_timestamp(time), self.next));
+            }
+            if world.pick(&[true, true, true, false]) {
+                let bytes = run.iter().map(|entry| entry.size).sum();
+                fetch.push_encoded(records.into_iter(), bytes, self.next);
+            } else {
+                records.into_iter().for_each(|it| fetch.push(it.0, it.1));
+            }
         }
         world.state().tally.fetched += entries.len() as u64;
         fetch.set_status(match log.ends_at {

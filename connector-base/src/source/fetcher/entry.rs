@@ -10,7 +10,8 @@ use crate::{
     source::{
         Fetch, FetchStatus, Source, Split, SplitKey, SplitState,
         budget::Lease,
-        link::{Charge, Content, Delivery, Dropped, Tail, Ticket},
+        chunk::Charge,
+        link::{Content, Delivery, Dropped, Tail, Ticket},
         packing::{Fit, fit, pack},
     },
     watermark::Stamper,
@@ -72,20 +73,19 @@ impl<S: Source> Entry<S> {
         let mut content = Content::Nothing;
         if !fetch.is_empty() {
             let timing = (watermarks, &mut self.stamper, now);
-            let (chunk, failure) = pack::<S>(fetch, &self.id, charge, timing);
-            if failure.is_some() {
-                let last = chunk.records.len().checked_sub(1);
-                let position = last.and_then(|last| chunk.origin.typed::<S::Position>(last));
-                tail.position = position.map(|position| Box::new(position.clone()) as _);
-                (tail.status, tail.error) = (FetchStatus::Behind, failure);
+            let packed = pack::<S>(fetch, &self.id, charge, timing);
+            if let Some((error, end)) = packed.failure {
+                tail.position = end.map(|position| Box::new(position) as _);
+                (tail.status, tail.error) = (FetchStatus::Behind, Some(error));
             }
-            content = match (chunk.stamps.levels.first(), fit) {
+            content = match (packed.chunk, fit) {
                 (None, _) => Content::Nothing,
-                (Some(&level), Fit::None(bytes)) => {
+                (Some(chunk), Fit::None(bytes)) => {
+                    let level = chunk.level();
                     self.stamper.rewind(level);
                     Content::Dropped(Dropped { level, bytes })
                 }
-                (Some(_), Fit::All | Fit::Part) => Content::Records(chunk),
+                (Some(chunk), Fit::All | Fit::Part) => Content::Records(chunk),
             };
         }
         let delivery = Delivery {

@@ -9,13 +9,19 @@ use std::cmp::Reverse;
 use super::Scheduler;
 use crate::{
     Result,
-    source::{budget::Lease, link::Command, slot::Request},
+    source::{
+        budget::{Lease, Ration},
+        link::Command,
+        slot::Request,
+    },
 };
 
 enum Grant {
     Now(Lease),
-    /// The slot asks again when its buffer changes.
+    /// The slot asks again when it gains or finishes a chunk.
     NotNeeded,
+    /// It also does once fewer bytes than this are left to hand out.
+    Below(usize),
     /// The budget is overdrawn, by a record that is about to be handed out.
     Later,
 }
@@ -30,6 +36,7 @@ impl Scheduler {
                 continue;
             };
             slot.queued = matches!(grant, Grant::Later);
+            slot.ask_below = 0;
             match grant {
                 Grant::Now(lease) => {
                     let undisturbed = slot.buffer.is_empty();
@@ -37,6 +44,7 @@ impl Scheduler {
                     self.commands[slot.source].push(Command::Request(slot.ticket, lease));
                 }
                 Grant::Later => self.wanting.push(index),
+                Grant::Below(bytes) => slot.ask_below = bytes,
                 Grant::NotNeeded => {}
             }
         }
@@ -56,15 +64,19 @@ impl Scheduler {
         if !buffer.can_grow() || slot.paused || self.rules[slot.source].unpausable {
             return Ok(Grant::NotNeeded);
         }
-        let allowance = self.allowance(index);
+        let Ration { allowance, low } = self.ration(index);
         let mut lease = self.budget.lease();
         if !buffer.is_empty() {
             // A fetch runs over its allowance by up to a record, so one full chunk counts as low.
-            let low = buffer.bytes() <= allowance + allowance / 8;
-            return Ok(if low && lease.resize(allowance, self.budget.reserve()) {
-                Grant::Now(lease)
-            } else {
-                Grant::NotNeeded
+            if buffer.bytes() > allowance + allowance / 8 {
+                return Ok(Grant::NotNeeded);
+            }
+            let left = buffer.bytes_left();
+            return Ok(match low {
+                Some(low) if left >= low => Grant::Below(low),
+                _ if lease.resize(allowance, self.budget.reserve()) => Grant::Now(lease),
+                Some(_) => Grant::Below(left / 2),
+                None => Grant::NotNeeded,
             });
         }
         let wanted = allowance.max(least);
@@ -81,15 +93,16 @@ impl Scheduler {
         })
     }
 
-    fn allowance(&self, index: usize) -> usize {
-        self.shares.allowance(index, self.by_id.len())
+    fn ration(&self, index: usize) -> Ration {
+        self.shares.ration(index, self.by_id.len())
     }
 
     /// Frees `bytes` and the reserve, by dropping the waiting buffers that are over their share,
     /// those furthest ahead first.
     fn evict(&mut self, bytes: usize) -> Result<()> {
         let slots = self.slots.iter().flatten();
-        let over = slots.filter(|slot| slot.buffer.bytes() > 2 * self.allowance(slot.ticket.slot));
+        let over =
+            slots.filter(|slot| slot.buffer.bytes() > 2 * self.ration(slot.ticket.slot).allowance);
         let mut waiting: Vec<_> = over
             .filter(|slot| slot.buffer.can_evict())
             .filter(|slot| slot.paused || self.gate.is_held(slot.ticket.slot))

@@ -5,9 +5,9 @@ use std::{cmp::Reverse, collections::HashSet};
 use super::{
     Decompressor, Fault, Queue,
     batch::{self, Batch},
-    piece::Records,
+    piece::{Cut, Records},
 };
-use crate::{KafkaPosition, direct::wire::fetch::Aborted};
+use crate::{KafkaPosition, direct::wire::fetch::Aborted, source::End};
 
 /// How to take batches in.
 pub(crate) struct Intake<'a> {
@@ -40,6 +40,12 @@ impl Queue {
         let mut transactions = Transactions::new(intake.aborted);
         let mut taken = Taken::default();
         let mut previous_end = 0;
+        let cut = Cut {
+            cost: intake.piece_cost,
+            overhead: 0,
+            limit: self.limit,
+            end: End::Never,
+        };
         while let Some(size) = batch::size(bytes)? {
             if size > self.limit {
                 return Err(Fault::TooLarge(self.limit));
@@ -61,19 +67,18 @@ impl Queue {
             let aborted = transactions.is_aborted(&batch);
             if batch.control && !batch.is_empty() {
                 let body = intake.decompressor.expand(batch.codec, batch.body)?;
-                let marker = Records::checked(context, batch.count, body)?.peek()?;
-                transactions.mark(&batch, marker.map(|marker| marker.key))?;
+                let key = Records::checked(context, batch.count, body)?.key()?;
+                transactions.mark(&batch, key)?;
             } else if !aborted && !batch.is_empty() && context.last_offset >= self.cursor.next {
                 let body = intake.decompressor.expand(batch.codec, batch.body)?;
                 taken.sent += size;
                 taken.expanded += batch::HEADER + body.len();
                 let mut records = Records::checked(context, batch.count, body)?;
                 records.skip_to(self.cursor.next)?;
-                while let Some(piece) = records.cut(intake.piece_cost)? {
+                while let Some(piece) = records.cut(cut)? {
+                    self.cursor = piece.position_after(piece.last_offset);
                     self.push(piece);
-                    let Some(next) = records.peek()? else { break };
-                    self.cursor = KafkaPosition::after(next.offset - 1, context.epoch);
-                    if self.bytes() >= intake.keep {
+                    if self.bytes() >= intake.keep && !records.is_empty() {
                         return Ok(taken);
                     }
                 }

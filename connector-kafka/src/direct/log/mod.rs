@@ -1,8 +1,9 @@
 //! From the bytes of a partition's log to records. Nothing here does I/O.
 //!
 //! [`Queue::take_in`] checks and expands the batches of a reply, drops what must not be delivered,
-//! and copies the rest out in pieces. [`Queue::deliver`] decodes pieces into a fetch, so that each
-//! record is a view into a small piece and never keeps a reply alive.
+//! and copies the rest out in pieces. [`Queue::deliver`] puts pieces in a fetch, and the base decodes
+//! them as it hands them out. So each record is a view into a small piece, and never keeps a reply
+//! alive.
 
 mod batch;
 mod codec;

@@ -1,114 +1,214 @@
 //! A run of records from one batch, in an allocation of its own.
 
 use bytes::Bytes;
-use connector_base::{Header, source::Fetch};
+use connector_base::{Header, Record};
 
 use super::{
     Fault,
     batch::Context,
     record::{self, Fields},
 };
-use crate::KafkaPosition;
+use crate::{KafkaPosition, source::End};
 
 const WRONG_COUNT: Fault = Fault::Malformed("its record count is wrong");
 
-/// Whole records, still encoded but not compressed.
+/// Whole records, which have been checked. They are still encoded, but not compressed.
 pub(super) struct Piece {
-    pub(super) batch: Context,
     pub(super) first_offset: i64,
-    pub(super) count: usize,
-    /// What it will count against an allowance, if its records have as many headers as the first.
+    pub(super) last_offset: i64,
+    /// The highest timestamp.
+    millis: i64,
+    /// The memory that it takes, with its records' headers.
     pub(super) cost: usize,
-    pub(super) bytes: Bytes,
+    pub(super) decoder: Decoder,
 }
 
 impl Piece {
     /// The memory that it takes in a queue, with the queue's spare room and the allocator's.
     pub(super) fn footprint(&self) -> usize {
-        self.bytes.len() + 2 * size_of::<Self>() + 32
+        self.decoder.bytes.len() + 2 * size_of::<Self>() + 32
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.decoder.left
+    }
+
+    pub(super) fn position_after(&self, offset: i64) -> KafkaPosition {
+        KafkaPosition::after(offset, self.decoder.batch.epoch)
     }
 
     pub(super) fn records(&self) -> Records<'_> {
         Records {
-            batch: self.batch,
-            count: self.count,
-            rest: &self.bytes,
+            batch: self.decoder.batch,
+            count: self.count(),
+            bytes: &self.decoder.bytes,
+            at: 0,
+            next: self.first_offset,
         }
     }
+
+    /// Whether one of its records lies beyond `end`.
+    pub(super) fn reaches(&self, end: End) -> bool {
+        end.excludes(self.last_offset, record::timestamp(self.millis))
+    }
+}
+
+/// Gives a piece's records, as views into it.
+#[derive(Clone)]
+pub(super) struct Decoder {
+    batch: Context,
+    bytes: Bytes,
+    at: usize,
+    left: usize,
+}
+
+impl Iterator for Decoder {
+    type Item = (Record, KafkaPosition);
+
+    // The piece was cut by the same parser, so nothing here fails before the end.
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let bytes = &self.bytes;
+        let fields = Fields::parse(bytes, self.at, &self.batch).ok()?;
+        (self.at, self.left) = (fields.end, self.left - 1);
+        let headers = fields.headers(bytes);
+        let key = fields.key.map(|key| bytes.slice(key));
+        let value = fields.value.map(|value| bytes.slice(value));
+        let mut record = Record::from_parts(key, value, record::timestamp(fields.millis));
+        if fields.header_count > 0 {
+            record = record.with_headers(headers.decode(bytes));
+        }
+        Some((
+            record,
+            KafkaPosition::after(fields.offset, self.batch.epoch),
+        ))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.left, Some(self.left))
+    }
+}
+
+impl ExactSizeIterator for Decoder {}
+
+/// Where a piece must end.
+#[derive(Clone, Copy)]
+pub(super) struct Cut {
+    /// The most that several records may cost.
+    pub(super) cost: usize,
+    /// What each record adds to that, beside its bytes and its headers.
+    pub(super) overhead: usize,
+    /// The most that one record's headers may take.
+    pub(super) limit: usize,
+    pub(super) end: End,
 }
 
 /// The records of a batch that are still to be looked at.
 pub(super) struct Records<'a> {
-    pub(super) batch: Context,
-    pub(super) count: usize,
-    pub(super) rest: &'a [u8],
+    batch: Context,
+    count: usize,
+    bytes: &'a [u8],
+    at: usize,
+    /// The lowest offset that the next may have.
+    next: i64,
 }
 
 impl<'a> Records<'a> {
     /// Checks that the count and the lengths agree, before any record is used.
-    pub(super) fn checked(batch: Context, count: usize, body: &'a [u8]) -> Result<Self, Fault> {
-        let mut rest = body;
+    pub(super) fn checked(batch: Context, count: usize, bytes: &'a [u8]) -> Result<Self, Fault> {
+        let mut at = 0;
         for _ in 0..count {
-            if rest.is_empty() {
+            if at == bytes.len() {
                 return Err(WRONG_COUNT);
             }
-            record::next(&mut rest)?;
+            at = record::end(bytes, at)?;
         }
-        if !rest.is_empty() {
+        if at < bytes.len() {
             return Err(WRONG_COUNT);
         }
         Ok(Self {
             batch,
             count,
-            rest: body,
+            bytes,
+            at: 0,
+            next: 0,
         })
     }
 
-    pub(super) fn peek(&self) -> Result<Option<Fields<'a>>, Fault> {
-        if self.count == 0 {
-            return Ok(None);
-        }
-        Fields::parse(record::next(&mut { self.rest })?, &self.batch).map(Some)
+    pub(super) fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    fn peek(&self) -> Result<Option<Fields>, Fault> {
+        let parse = || Fields::parse(self.bytes, self.at, &self.batch);
+        (self.count > 0).then(parse).transpose()
+    }
+
+    /// The next record's key, if there is a record.
+    pub(super) fn key(&self) -> Result<Option<Option<&'a [u8]>>, Fault> {
+        let key = |fields: Fields| fields.key.map(|key| &self.bytes[key]);
+        Ok(self.peek()?.map(key))
     }
 
     /// Drops the records before `offset`.
     pub(super) fn skip_to(&mut self, offset: i64) -> Result<(), Fault> {
-        while self.peek()?.is_some_and(|record| record.offset < offset) {
-            record::next(&mut self.rest)?;
-            self.count -= 1;
+        while let Some(fields) = self.peek()?.filter(|fields| fields.offset < offset) {
+            (self.at, self.count) = (fields.end, self.count - 1);
         }
         Ok(())
     }
 
-    /// Copies out as many records as cost no more than `budget`, and at least one.
-    pub(super) fn cut(&mut self, budget: usize) -> Result<Option<Piece>, Fault> {
+    /// Checks and copies out as many records as `cut` allows.
+    ///
+    /// A piece ends before a faulty record, so that the fault comes at the next call.
+    pub(super) fn cut(&mut self, cut: Cut) -> Result<Option<Piece>, Fault> {
         let Some(first) = self.peek()? else {
             return Ok(None);
         };
-        let headers = first.header_count.saturating_mul(size_of::<Header>());
-        let overhead = headers.saturating_add(Fetch::<KafkaPosition>::RECORD_OVERHEAD);
-        let cost =
-            |count: usize, bytes: usize| overhead.saturating_mul(count).saturating_add(bytes);
-        let all = self.rest;
-        let (mut count, mut length) = (self.count, all.len());
-        if cost(count, length) > budget {
-            let mut rest = all;
-            for taken in 1..=self.count {
-                record::next(&mut rest)?;
-                if taken > 1 && cost(taken, all.len() - rest.len()) > budget {
-                    break;
-                }
-                (count, length) = (taken, all.len() - rest.len());
+        let (start, mut at, mut next) = (self.at, self.at, self.next);
+        let (mut count, mut headers, mut millis) = (0, 0, -1);
+        while count < self.count {
+            let fields = match self.check(at, next, cut.limit) {
+                Ok(fields) => fields,
+                Err(_) if count > 0 => break,
+                Err(fault) => return Err(fault),
+            };
+            let with_it = headers + fields.header_count * size_of::<Header>();
+            let cost = fields.end - start + with_it + (count + 1) * cut.overhead;
+            if (cost > cut.cost && count > 0)
+                || cut
+                    .end
+                    .excludes(fields.offset, record::timestamp(fields.millis))
+            {
+                break;
             }
+            (count, headers, millis) = (count + 1, with_it, millis.max(fields.millis));
+            (at, next) = (fields.end, fields.offset + 1);
         }
-        self.count -= count;
-        self.rest = &all[length..];
-        Ok(Some(Piece {
-            batch: self.batch,
+        (self.count, self.at, self.next) = (self.count - count, at, next);
+        Ok((count > 0).then(|| Piece {
             first_offset: first.offset,
-            count,
-            cost: cost(count, length),
-            bytes: Bytes::copy_from_slice(&all[..length]),
+            last_offset: next - 1,
+            millis,
+            cost: at - start + headers,
+            decoder: Decoder {
+                batch: self.batch,
+                bytes: Bytes::copy_from_slice(&self.bytes[start..at]),
+                at: 0,
+                left: count,
+            },
         }))
+    }
+
+    #[inline(always)]
+    fn check(&self, at: usize, next: i64, limit: usize) -> Result<Fields, Fault> {
+        let fields = Fields::parse(self.bytes, at, &self.batch)?;
+        if fields.offset < next {
+            return Err(Fault::Malformed("its records are out of order"));
+        }
+        if fields.header_count > 0 {
+            fields.headers(self.bytes).check(limit)?;
+        }
+        Ok(fields)
     }
 }

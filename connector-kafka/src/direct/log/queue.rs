@@ -2,12 +2,11 @@
 
 use std::collections::VecDeque;
 
-use connector_base::{Record, source::Fetch};
+use connector_base::source::Fetch;
 
 use super::{
     Fault,
-    piece::{Piece, Records},
-    record::{self, Fields},
+    piece::{Cut, Piece},
 };
 use crate::{KafkaPosition, source::End};
 
@@ -68,7 +67,7 @@ impl Queue {
             && let Some(last) = self.pieces.pop_back()
         {
             self.bytes -= last.footprint();
-            self.cursor = KafkaPosition::after(last.first_offset - 1, last.batch.epoch);
+            self.cursor = last.position_after(last.first_offset - 1);
         }
         self.shrink();
     }
@@ -80,38 +79,27 @@ impl Queue {
     }
 
     /// Fills `fetch`, and says whether a record beyond `end` stopped it.
-    ///
-    /// After a fault, the records before it are in the fetch.
     pub(crate) fn deliver(
         &mut self,
         fetch: &mut Fetch<KafkaPosition>,
         end: End,
     ) -> Result<bool, Fault> {
-        let oversized = |piece: &mut Piece| piece.count > 1 && piece.cost > fetch.room();
-        if let Some(oversized) = self.pieces.pop_front_if(oversized) {
-            // The allowance has shrunk. The records that fit must not keep the others alive.
-            self.bytes -= oversized.footprint();
-            self.put_back(oversized.records(), fetch.room())?;
-        }
-        let (mut pieces, mut records, mut cost) = (0, 0, 0usize);
-        for piece in &self.pieces {
-            cost = cost.saturating_add(piece.cost);
-            if pieces > 0 && cost > fetch.room() {
+        let mut ended = false;
+        while let Some(piece) = self.pieces.front() {
+            let fits = fetch.encoded_cost(piece.count(), piece.cost) <= fetch.room();
+            if !fits && !fetch.is_empty() {
                 break;
             }
-            (pieces, records) = (pieces + 1, records + piece.count);
-        }
-        fetch.reserve(records);
-        let mut ended = false;
-        while pieces > 0
-            && !ended
-            && let Some(piece) = self
-                .pieces
-                .pop_front_if(|it| fetch.is_empty() || it.cost <= fetch.room())
-        {
-            pieces -= 1;
-            self.bytes -= piece.footprint();
-            ended = self.decode(&piece, fetch, end)?;
+            let piece = match (fits || piece.count() == 1) && !piece.reaches(end) {
+                true => self.pop(),
+                false => self.split_first(fetch, end)?,
+            };
+            let Some(piece) = piece else {
+                ended = true;
+                break;
+            };
+            self.delivered = piece.position_after(piece.last_offset);
+            fetch.push_encoded(piece.decoder, piece.cost, self.delivered);
         }
         self.shrink();
 
@@ -129,64 +117,39 @@ impl Queue {
         Ok(ended)
     }
 
-    /// Decodes a piece into `fetch`, and says whether a record beyond `end` stopped it.
-    fn decode(
-        &mut self,
-        piece: &Piece,
-        fetch: &mut Fetch<KafkaPosition>,
-        end: End,
-    ) -> Result<bool, Fault> {
-        let (batch, bytes) = (piece.batch, &piece.bytes);
-        let view = |part: &[u8]| {
-            let start = part.as_ptr().addr() - bytes.as_ptr().addr();
-            bytes.slice(start..start + part.len())
-        };
-        let (mut rest, mut payload) = (&bytes[..], 0);
-        let mut ended = false;
-        for left in (1..=piece.count).rev() {
-            let fields = Fields::parse(record::next(&mut rest)?, &batch)?;
-            if fields.offset < self.delivered.next {
-                return Err(Fault::Malformed("its records are out of order"));
-            }
-            if end.excludes(fields.offset, fields.timestamp) {
-                ended = true;
-                break;
-            }
-            let position = KafkaPosition::after(fields.offset, batch.epoch);
-            let Fields { key, value, .. } = fields;
-            let record = || Record::from_parts(key.map(view), value.map(view), fields.timestamp);
-            // The usual case stands apart, so that its record is built in place.
-            if fields.header_count == 0 {
-                payload += key.map_or(0, <[u8]>::len) + value.map_or(0, <[u8]>::len);
-                fetch.push(record(), position);
-                self.delivered = position;
-                continue;
-            }
-            let record = record().with_headers(fields.headers(bytes, self.limit)?);
-            payload += record.size();
-            fetch.push(record, position);
-            self.delivered = position;
-            // The piece's cost went by its first record's headers, and others may have more.
-            if fetch.is_full() {
-                let count = left - 1;
-                self.put_back(Records { batch, count, rest }, usize::MAX)?;
-                break;
-            }
-        }
-        fetch.charge(bytes.len() - payload);
-        Ok(ended)
+    fn pop(&mut self) -> Option<Piece> {
+        let piece = self.pieces.pop_front()?;
+        self.bytes -= piece.footprint();
+        Some(piece)
     }
 
-    /// Puts records back at the front, in pieces that cost no more than `budget`.
-    fn put_back(&mut self, mut records: Records<'_>, budget: usize) -> Result<(), Fault> {
-        let mut pieces = Vec::new();
-        while let Some(piece) = records.cut(budget)? {
-            pieces.push(piece);
+    /// Takes the records of the first piece that come before `end` and fit in `fetch`, if any.
+    ///
+    /// They are copied, so that they don't keep the others alive.
+    fn split_first(
+        &mut self,
+        fetch: &Fetch<KafkaPosition>,
+        end: End,
+    ) -> Result<Option<Piece>, Fault> {
+        let Some(whole) = self.pop() else {
+            return Ok(None);
+        };
+        let mut cut = Cut {
+            cost: fetch.room(),
+            overhead: fetch.encoded_cost(whole.count(), 0) / whole.count(),
+            limit: self.limit,
+            end,
+        };
+        let (mut records, mut rest) = (whole.records(), Vec::new());
+        let first = records.cut(cut)?;
+        cut.end = End::Never;
+        while let Some(piece) = records.cut(cut)? {
+            rest.push(piece);
         }
-        for piece in pieces.into_iter().rev() {
+        for piece in rest.into_iter().rev() {
             self.bytes += piece.footprint();
             self.pieces.push_front(piece);
         }
-        Ok(())
+        Ok(first)
     }
 }

@@ -1,0 +1,189 @@
+//! Records that wait in a buffer as the server sent them, and are decoded as they are handed out.
+//!
+//! A [`Record`] is as large as a small payload, and buffers outgrow the processor's caches. This
+//! way a payload is brought into them once, just before the user reads it.
+
+use std::{fmt, sync::Arc, vec};
+
+use serde_json::Value;
+
+use super::{Fetch, Origin, Position, SplitId};
+use crate::{
+    Record, Timestamp,
+    watermark::{Level, Lookahead},
+};
+
+/// What [`Fetch::push_encoded`] takes.
+pub(super) trait Decoder<P>:
+    ExactSizeIterator<Item = (Record, P)> + Clone + Send + Sync + 'static
+{
+}
+
+impl<P, T> Decoder<P> for T where
+    T: ExactSizeIterator<Item = (Record, P)> + Clone + Send + Sync + 'static
+{
+}
+
+/// How far a split may go in one turn.
+pub(super) struct Reach {
+    /// The highest watermark at which a record passes.
+    pub(super) limit: Level,
+    /// The length at which the batch is full.
+    pub(super) full: usize,
+}
+
+/// The records of one call of `push_encoded`.
+pub(super) trait Segment: Send + Sync {
+    /// Decodes the first record, if there is one, and gives its time.
+    fn open(&mut self, split: &SplitId) -> Option<Option<Timestamp>>;
+
+    /// Hands out the next record and all after it that are in reach. Says whether any is left.
+    fn take(&mut self, ahead: &mut Lookahead, reach: &Reach, out: &mut Vec<Record>) -> bool;
+
+    /// Where reading resumes, unless that is where the fetch began.
+    fn position(&self) -> Option<serde_json::Result<Value>>;
+}
+
+/// A segment that is still in its fetch.
+pub(super) trait Pushed<P>: Segment {
+    /// Pushes its records one by one instead.
+    fn decode_into(self: Box<Self>, fetch: &mut Fetch<P>);
+}
+
+impl<P> fmt::Debug for dyn Pushed<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("encoded records")
+    }
+}
+
+pub(super) struct Decoding<D, P> {
+    rest: D,
+    bytes: usize,
+    taken: u32,
+    /// The next record, once the segment is open.
+    next: Option<(Record, P)>,
+    origin: Option<Arc<Origin>>,
+    reached: Option<P>,
+}
+
+impl<D, P> Decoding<D, P> {
+    /// `start` is where the earlier records of the same fetch end.
+    pub(super) fn new(rest: D, bytes: usize, start: Option<P>) -> Self {
+        Self {
+            rest,
+            bytes,
+            taken: 0,
+            next: None,
+            origin: None,
+            reached: start,
+        }
+    }
+}
+
+impl<P: Position, D: Decoder<P>> Segment for Decoding<D, P> {
+    fn open(&mut self, split: &SplitId) -> Option<Option<Timestamp>> {
+        let origin = Arc::new(Origin::of_encoded(split.clone(), self.rest.clone()));
+        let (record, position) = self.rest.next()?;
+        let time = record.timestamp();
+        (self.next, self.origin) = (Some((record, position)), Some(origin));
+        Some(time)
+    }
+
+    fn take(&mut self, ahead: &mut Lookahead, reach: &Reach, out: &mut Vec<Record>) -> bool {
+        let (Some((first, mut reached)), Some(origin)) = (self.next.take(), &self.origin) else {
+            return false;
+        };
+        let start = out.len();
+        out.push(first);
+        // Each record is built in its place, and the one that is out of reach is taken back.
+        for (record, position) in &mut self.rest {
+            let level = ahead.see(record.timestamp());
+            out.push(record);
+            if level > reach.limit || out.len() > reach.full {
+                (self.next, self.reached) = (out.pop().map(|it| (it, position)), Some(reached));
+                break;
+            }
+            reached = position;
+        }
+        for record in &mut out[start..] {
+            record.set_origin(origin.clone(), self.taken);
+            self.taken += 1;
+        }
+        self.next.is_some()
+    }
+
+    fn position(&self) -> Option<serde_json::Result<Value>> {
+        self.reached.as_ref().map(serde_json::to_value)
+    }
+}
+
+impl<P: Position, D: Decoder<P>> Pushed<P> for Decoding<D, P> {
+    fn decode_into(self: Box<Self>, fetch: &mut Fetch<P>) {
+        fetch.push_decoded(self.rest, self.bytes);
+    }
+}
+
+/// The segments of one fetch. It has a next record.
+pub(crate) struct Encoded {
+    current: Box<dyn Segment>,
+    later: vec::IntoIter<Box<dyn Segment>>,
+    ahead: Lookahead,
+}
+
+impl Encoded {
+    /// `None` if there is no record.
+    pub(super) fn open<P: 'static>(
+        segments: Vec<Box<dyn Pushed<P>>>,
+        split: &SplitId,
+        ahead: Lookahead,
+    ) -> Option<Self> {
+        let segments = segments.into_iter().map(|it| it as Box<dyn Segment>);
+        let mut later = segments.collect::<Vec<_>>().into_iter();
+        let mut encoded = Self {
+            current: later.next()?,
+            later,
+            ahead,
+        };
+        encoded.open_current(split).then_some(encoded)
+    }
+
+    fn open_current(&mut self, split: &SplitId) -> bool {
+        loop {
+            if let Some(time) = self.current.open(split) {
+                self.ahead.see(time);
+                return true;
+            }
+            if !self.next_segment() {
+                return false;
+            }
+        }
+    }
+
+    fn next_segment(&mut self) -> bool {
+        self.later.next().map(|it| self.current = it).is_some()
+    }
+
+    /// The watermark that the records so far allow, with the next one.
+    #[inline]
+    pub(super) fn level(&self) -> Level {
+        self.ahead.level()
+    }
+
+    /// Hands out the records that are in reach, and says whether any is left.
+    #[inline]
+    pub(super) fn take(&mut self, split: &SplitId, reach: &Reach, out: &mut Vec<Record>) -> bool {
+        while self.level() <= reach.limit && out.len() < reach.full {
+            if self.current.take(&mut self.ahead, reach, out) {
+                break;
+            }
+            if !(self.next_segment() && self.open_current(split)) {
+                return false;
+            }
+        }
+        true
+    }
+
+    pub(super) fn position(&self) -> Option<serde_json::Result<Value>> {
+        self.current.position()
+    }
+}
