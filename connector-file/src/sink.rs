@@ -3,12 +3,14 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use connector_base::{
-    ByteSize, Record, Result, async_trait,
+    Record, Result, async_trait,
     sink::{Lane, Outcome, Sink, SinkClient, SinkLimits},
 };
 use tokio::sync::Mutex;
 
 use crate::{Format, blocking, output::Output};
+
+const QUEUE_LIMIT: usize = 8192;
 
 /// Writes records to a file, or to standard output, a line each.
 ///
@@ -88,11 +90,9 @@ impl Client {
 #[async_trait]
 impl SinkClient for Client {
     fn limits(&self) -> SinkLimits {
-        let limits = SinkLimits::default()
-            .records(8192)
-            .bytes(ByteSize::kib(512));
+        let limits = SinkLimits::default().records(QUEUE_LIMIT);
         // One request is written while the next fills, and a longer queue only takes memory.
-        let limits = limits.queue_limit(16_384);
+        let limits = limits.queue_limit(QUEUE_LIMIT);
         // A pipe's reader may pause for any time, as a pager does, and a retry would repeat lines.
         limits.timeout(Duration::MAX)
     }

@@ -29,7 +29,7 @@ use crate::{
 /// A quick reader goes over the topic again until it has used this much, so that the 10 ms steps
 /// of the CPU clock don't matter.
 const LEAST_CPU: Duration = Duration::from_millis(700);
-const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(250);
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 const STALL: Duration = Duration::from_millis(1000);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

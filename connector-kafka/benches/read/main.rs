@@ -41,8 +41,8 @@ const PAIR: &str = "loop,direct";
 
 /// The name, partitions, record size, codec, batch size in KiB, thousands of records, and readers.
 const WORKLOADS: [(&str, u64, usize, &str, usize, u64, &str); 9] = [
-    ("main", 64, 100, "none", 16, 4000, ALL),
-    ("wide", 1000, 100, "none", 16, 3000, WIDE),
+    ("main", 64, 100, "none", 16, 12_800, ALL),
+    ("wide", 1000, 100, "none", 16, 12_800, WIDE),
     ("large", 64, 1000, "none", 16, 600, PAIR),
     ("wide-large", 1000, 1000, "none", 16, 600, PAIR),
     ("lz4", 64, 100, "lz4", 64, 1500, PAIR),
