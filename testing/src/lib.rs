@@ -1,4 +1,4 @@
-//! Real servers, a behaviour suite, a simulator and faults for testing stream connectors.
+//! Real servers, a behaviour suite and faults for testing stream connectors.
 //!
 //! ```
 //! use connector_testing::{Kafka, unique_name};
@@ -9,11 +9,14 @@
 //! ```
 //!
 //! This is test code: what can't be done panics, with a message that names the cause. Calls that
-//! block need no runtime, and are safe inside one. The crate runs on Unix; [`Usage`] needs Linux.
+//! block need no runtime, and are safe inside one. The crate runs on Unix.
+//!
+//! What these pages show is the crate's API. A release may add cases to a suite. The items that are
+//! hidden from them serve this repository's own tests and benchmarks, and may change in any release.
 
 pub mod faults;
+#[doc(hidden)]
 pub mod kinesis_stand_in;
-pub mod simulator;
 pub mod suite;
 
 mod background;
@@ -27,16 +30,19 @@ mod servers;
 mod usage;
 mod wait;
 
-pub use certificates::Certificates;
-pub use kinesis_stand_in::KinesisStandIn;
-pub use logs::{Logs, init_logging};
+pub use logs::init_logging;
 pub use memory::{MemoryFixture, MemorySink, MemorySource, MemoryStream};
 pub use names::unique_name;
-pub use program::Program;
 pub use proxy::Proxy;
-pub use servers::{
-    Kafka, KafkaBuilder, Kinesis, KinesisBuilder, Node, Private, Pulsar, PulsarBuilder, S3,
-    fetch_servers,
+pub use servers::{Kafka, Kinesis, Pulsar, S3};
+pub use wait::{eventually, eventually_blocking, in_time};
+#[doc(hidden)]
+pub use {
+    certificates::Certificates,
+    kinesis_stand_in::KinesisStandIn,
+    logs::Logs,
+    program::Program,
+    servers::{KafkaBuilder, KinesisBuilder, Node, Private, PulsarBuilder, fetch_servers},
+    usage::Usage,
+    wait::PATIENCE,
 };
-pub use usage::Usage;
-pub use wait::{PATIENCE, eventually, eventually_blocking, in_time};

@@ -7,7 +7,7 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 
 const INTERVAL: Duration = Duration::from_millis(20);
 
-/// Calls `check` until it gives true. After [`PATIENCE`] it panics, naming `what` it waited for.
+/// Calls `check` until it gives true. After two minutes it panics, naming `what` it waited for.
 ///
 /// ```
 /// # #[tokio::main] async fn main() {
@@ -37,7 +37,7 @@ pub fn eventually_blocking(what: &str, mut check: impl FnMut() -> bool) {
     }
 }
 
-/// Awaits `future`. After [`PATIENCE`] it panics, naming `what` it waited for.
+/// Awaits `future`. After two minutes it panics, naming `what` it waited for.
 pub async fn in_time<T>(what: &str, future: impl Future<Output = T>) -> T {
     tokio::time::timeout(PATIENCE, future)
         .await

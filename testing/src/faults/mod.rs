@@ -1,8 +1,8 @@
 //! Faults on real servers: a broken link, through a [`Proxy`], and a restart.
 //!
-//! A connector passes [`fault_suite!`](crate::fault_suite) a [`Rig`], or for another kind of server its
-//! own [`FaultFixture`]. In every case nothing may be lost: the job recovers by itself, or stops at its
-//! retry deadline with a clear error and goes on from its checkpoint.
+//! A connector implements [`FaultFixture`] and passes it to [`fault_suite!`](crate::fault_suite). In
+//! every case nothing may be lost: the job recovers by itself, or stops at its retry deadline with a
+//! clear error and goes on from its checkpoint.
 
 mod job;
 mod rig;
@@ -13,10 +13,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use connector_base::{Error, ErrorKind};
-pub use job::*;
-pub use rig::{Rig, Server, ServerFixture};
-pub use sink::*;
-pub use source::*;
+#[doc(hidden)]
+pub use {
+    job::*,
+    rig::{Rig, Server, ServerFixture},
+    sink::*,
+    source::*,
+};
 
 use crate::Proxy;
 use crate::suite::{SinkFixture, SourceFixture};

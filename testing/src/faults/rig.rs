@@ -51,6 +51,12 @@ impl<Source: ServerFixture, Sink> Rig<Source, Sink> {
     }
 }
 
+impl<Source: ServerFixture, Sink> std::fmt::Debug for Rig<Source, Sink> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Rig").field(&self.proxy).finish()
+    }
+}
+
 impl<Source: ServerFixture, Sink> Drop for Rig<Source, Sink> {
     fn drop(&mut self) {
         self.private.inspect(|server| server.kill());

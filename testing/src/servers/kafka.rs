@@ -34,14 +34,17 @@ struct Secure {
 
 impl Kafka {
     /// The variable that gives [`shared`](Self::shared) a running cluster, as `host:port`.
+    #[doc(hidden)]
     pub const VARIABLE: &str = "CONNECTOR_TEST_KAFKA";
     /// The user of a [secure](KafkaBuilder::secure) cluster, for PLAIN and SCRAM.
+    #[doc(hidden)]
     pub const USER: &str = "tester";
     /// That user's password.
+    #[doc(hidden)]
     pub const PASSWORD: &str = "tester-password";
 
     /// The cluster that all tests share. The first call starts it, unless
-    /// [`VARIABLE`](Self::VARIABLE) is set.
+    /// `CONNECTOR_TEST_KAFKA` is set.
     pub fn shared() -> &'static Self {
         static SHARED: OnceLock<&Kafka> = OnceLock::new();
         SHARED.get_or_init(|| {
@@ -52,13 +55,14 @@ impl Kafka {
     }
 
     /// Sets up a cluster for one test.
+    #[doc(hidden)]
     pub fn private() -> KafkaBuilder {
         KafkaBuilder::new()
     }
 
     /// The class path of Kafka's jars, the Java client among them. See also
     /// [`Program::java_with_kafka`](crate::Program::java_with_kafka).
-    pub fn class_path() -> String {
+    pub(crate) fn class_path() -> String {
         Jars::Kafka.class_path()
     }
 
@@ -68,21 +72,25 @@ impl Kafka {
     }
 
     /// The bootstrap servers for `SSL`, which demand a client certificate.
+    #[doc(hidden)]
     pub fn tls_address(&self) -> &str {
         &self.secure().tls_address
     }
 
     /// The bootstrap servers for `SASL_PLAINTEXT`.
+    #[doc(hidden)]
     pub fn sasl_address(&self) -> &str {
         &self.secure().sasl_address
     }
 
     /// The bootstrap servers for `SASL_SSL`, which demand no client certificate.
+    #[doc(hidden)]
     pub fn sasl_tls_address(&self) -> &str {
         &self.secure().sasl_tls_address
     }
 
     /// The certificates that the brokers present and trust.
+    #[doc(hidden)]
     pub fn certificates(&self) -> &Certificates {
         &self.secure().certificates
     }
@@ -95,6 +103,7 @@ impl Kafka {
 
     /// The proxy in front of broker 1 of a [proxied](KafkaBuilder::proxied) cluster. A client that
     /// bootstraps from its address stays behind the proxies.
+    #[doc(hidden)]
     pub fn proxy(&self) -> &Proxy {
         self.proxies
             .first()
@@ -102,6 +111,7 @@ impl Kafka {
     }
 
     /// The proxy of each broker, in the order of their ids.
+    #[doc(hidden)]
     pub fn proxies(&self) -> &[Proxy] {
         &self.proxies
     }

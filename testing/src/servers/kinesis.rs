@@ -30,6 +30,7 @@ pub struct KinesisBuilder {
 
 impl Kinesis {
     /// The variable that gives [`shared`](Self::shared) a running emulator, as `http://host:port`.
+    #[doc(hidden)]
     pub const VARIABLE: &str = "CONNECTOR_TEST_KINESIS";
     /// The region to give a client.
     pub const REGION: &str = "us-east-1";
@@ -39,7 +40,7 @@ impl Kinesis {
     pub const SECRET_KEY: &str = "testing-secret";
 
     /// The emulator that all tests share. The first call starts it, unless
-    /// [`VARIABLE`](Self::VARIABLE) is set.
+    /// `CONNECTOR_TEST_KINESIS` is set.
     pub fn shared() -> &'static Self {
         static SHARED: OnceLock<&Kinesis> = OnceLock::new();
         SHARED.get_or_init(|| {
@@ -50,6 +51,7 @@ impl Kinesis {
     }
 
     /// Sets up an emulator for one test.
+    #[doc(hidden)]
     pub fn private() -> KinesisBuilder {
         KinesisBuilder {
             persistent: false,
@@ -72,6 +74,7 @@ impl Kinesis {
     /// # Errors
     ///
     /// The status and body of a refusal, or why the emulator wasn't reached.
+    #[doc(hidden)]
     pub fn call(&self, action: &str, request: &Value) -> Result<Value, String> {
         let target = format!("Kinesis_20131202.{action}");
         let authorization = format!(
@@ -100,6 +103,7 @@ impl Kinesis {
     }
 
     /// Waits until a stream that is being created or resharded is active.
+    #[doc(hidden)]
     pub fn wait_until_active(&self, stream: &str) {
         let request = serde_json::json!({"StreamName": stream});
         eventually_blocking(&format!("the stream {stream} to be active"), || {

@@ -83,11 +83,6 @@ impl Node {
         self.end(Signal::KILL);
     }
 
-    /// The process's id, while it runs.
-    pub fn pid(&self) -> Option<u32> {
-        self.state().running.as_ref().map(|(child, _)| child.id())
-    }
-
     /// Everything that the server has printed, over all its runs.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.log_path()).unwrap_or_default()).into_owned()

@@ -39,10 +39,11 @@ struct Secure {
 impl Pulsar {
     /// The variable that gives [`shared`](Self::shared) a running broker, as
     /// `pulsar://host:port,http://host:port`: its service URL and its admin URL.
+    #[doc(hidden)]
     pub const VARIABLE: &str = "CONNECTOR_TEST_PULSAR";
 
     /// The broker that all tests share. The first call starts it, unless
-    /// [`VARIABLE`](Self::VARIABLE) is set.
+    /// `CONNECTOR_TEST_PULSAR` is set.
     pub fn shared() -> &'static Self {
         static SHARED: OnceLock<&Pulsar> = OnceLock::new();
         SHARED.get_or_init(|| {
@@ -53,6 +54,7 @@ impl Pulsar {
     }
 
     /// Sets up a broker for one test.
+    #[doc(hidden)]
     pub fn private() -> PulsarBuilder {
         PulsarBuilder::new()
     }
@@ -68,26 +70,31 @@ impl Pulsar {
     }
 
     /// The service URL with TLS, as `pulsar+ssl://host:port`.
+    #[doc(hidden)]
     pub fn tls_url(&self) -> &str {
         &self.secure().tls_url
     }
 
     /// The admin URL with TLS, as `https://host:port`.
+    #[doc(hidden)]
     pub fn admin_tls_url(&self) -> &str {
         &self.secure().admin_tls_url
     }
 
     /// The certificates that the broker presents and trusts.
+    #[doc(hidden)]
     pub fn certificates(&self) -> &Certificates {
         &self.secure().certificates
     }
 
     /// A token for the superuser `admin`.
+    #[doc(hidden)]
     pub fn token(&self) -> String {
         self.token_with(&json!({"sub": "admin"}))
     }
 
     /// A token with any claims, such as `{"sub": "reader", "exp": 1800000000}`.
+    #[doc(hidden)]
     pub fn token_with(&self, claims: &Value) -> String {
         let encode = |bytes: &[u8]| BASE64_URL_SAFE_NO_PAD.encode(bytes);
         let signed = format!(
@@ -118,21 +125,25 @@ impl Pulsar {
     }
 
     /// Raises a topic's number of partitions to `partitions`.
+    #[doc(hidden)]
     pub fn grow_topic(&self, topic: &str, partitions: usize) {
         self.on_topic("POST", topic, "/partitions", Some(&json!(partitions)));
     }
 
     /// Unloads a topic, which disconnects its clients as a move to another broker does.
+    #[doc(hidden)]
     pub fn unload(&self, topic: &str) {
         self.on_topic("PUT", topic, "/unload", None);
     }
 
     /// The statistics of one partition, or of a topic that has none.
+    #[doc(hidden)]
     pub fn stats(&self, topic: &str) -> Value {
         self.on_topic("GET", topic, "/stats", None)
     }
 
     /// The statistics of a partitioned topic.
+    #[doc(hidden)]
     pub fn partitioned_stats(&self, topic: &str) -> Value {
         self.on_topic("GET", topic, "/partitioned-stats", None)
     }
@@ -142,6 +153,7 @@ impl Pulsar {
     /// # Errors
     ///
     /// The status and body of a refusal, or why the broker wasn't reached.
+    #[doc(hidden)]
     pub fn admin(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Value, String> {
         let bearer = self
             .secure

@@ -18,6 +18,7 @@ pub struct S3 {
 impl S3 {
     /// The variable that gives [`shared`](Self::shared) a running emulator, as `http://host:port`.
     /// It must accept unsigned requests.
+    #[doc(hidden)]
     pub const VARIABLE: &str = "CONNECTOR_TEST_S3";
     /// The region to give a client.
     pub const REGION: &str = "us-east-1";
@@ -27,7 +28,7 @@ impl S3 {
     pub const SECRET_KEY: &str = "testing-secret";
 
     /// The emulator that all tests share. The first call starts it, unless
-    /// [`VARIABLE`](Self::VARIABLE) is set.
+    /// `CONNECTOR_TEST_S3` is set.
     pub fn shared() -> &'static Self {
         static SHARED: OnceLock<&S3> = OnceLock::new();
         SHARED.get_or_init(|| find_or_start(Self::VARIABLE, Self::at, container, process))

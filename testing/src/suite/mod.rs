@@ -3,7 +3,9 @@
 //! A connector implements [`SourceFixture`] and [`SinkFixture`], and passes them to
 //! [`source_suite!`](crate::source_suite) and [`sink_suite!`](crate::sink_suite) in a test file.
 
+#[doc(hidden)]
 pub mod sink;
+#[doc(hidden)]
 pub mod source;
 
 pub(crate) mod reading;

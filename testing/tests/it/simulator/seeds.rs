@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use connector_testing::simulator::{Tally, simulate};
+use super::{Tally, simulate};
 
 fn seeds() -> std::ops::Range<u64> {
     let chosen = std::env::var("SIMULATOR_SEEDS").unwrap_or_else(|_| "0..2000".to_owned());

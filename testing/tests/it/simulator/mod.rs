@@ -8,6 +8,7 @@ mod checkers;
 mod host;
 mod job;
 mod scenario;
+mod seeds;
 mod sink;
 mod source;
 mod storage;
@@ -20,7 +21,6 @@ use world::World;
 
 /// What happened in one or more simulations. The same seed gives the same counts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Tally {
     /// Records handed out, those repeated after a crash too.
     pub records: u64,
