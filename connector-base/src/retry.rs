@@ -28,6 +28,18 @@ impl Retry {
         if !error.is_retryable() {
             return Err(error.clone());
         }
+        let (lasted, delay) = self.back_off(now);
+        let Some(deadline) = deadline else {
+            return Ok(delay);
+        };
+        match deadline.saturating_sub(lasted) {
+            Duration::ZERO => Err(gave_up(error.clone(), deadline)),
+            left => Ok(delay.min(left)),
+        }
+    }
+
+    /// Counts a failure. Gives how long the failures have lasted, and how long to wait.
+    pub(crate) fn back_off(&mut self, now: Instant) -> (Duration, Duration) {
         let (since, delays) = self.0.get_or_insert_with(|| {
             let delays = ExponentialBuilder::new()
                 .with_min_delay(FIRST_DELAY)
@@ -38,13 +50,7 @@ impl Retry {
             (now, delays.build())
         });
         let delay = delays.next().unwrap_or(LONGEST_DELAY);
-        let Some(deadline) = deadline else {
-            return Ok(delay);
-        };
-        match deadline.saturating_sub(now.duration_since(*since)) {
-            Duration::ZERO => Err(gave_up(error.clone(), deadline)),
-            left => Ok(delay.min(left)),
-        }
+        (now.duration_since(*since), delay)
     }
 
     /// Ends the run of failures.

@@ -1,17 +1,20 @@
 //! A checkpoint location: a storage, or a savepoint's folder in one.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
 use bytesize::ByteSize;
 use futures::{StreamExt, stream};
+use tokio::time::Instant;
 
 use super::{
     CheckpointStorage,
     format::{FileRef, Name, SAVEPOINTS, StoredFile},
 };
-use crate::{Error, ErrorKind, Result};
+use crate::{
+    Error, ErrorKind, Result,
+    retry::{Retry, WarningRate},
+};
 
 /// How many files are moved or deleted at once.
 pub(super) const CONCURRENCY: usize = 8;
@@ -101,18 +104,18 @@ pub(super) async fn retry<T, F>(mut call: impl FnMut() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {
-    let longest = Duration::from_secs(10);
-    let delays = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100));
-    let delays = delays.with_max_delay(longest).without_max_times();
-    let mut delays = delays.with_jitter().build();
+    let (mut retry, mut warnings) = (Retry::default(), WarningRate::default());
     loop {
-        match call().await {
-            Err(error) if error.is_retryable() => {
-                tracing::warn!("retrying a request for a checkpoint: {error:#}");
-                tokio::time::sleep(delays.next().unwrap_or(longest)).await;
-            }
-            result => return result,
+        let error = match call().await {
+            Ok(done) => return Ok(done),
+            Err(error) => error,
+        };
+        let now = Instant::now();
+        let delay = retry.delay(&error, now, None)?;
+        if warnings.allows(now) {
+            tracing::warn!("retrying a request for a checkpoint: {error:#}");
         }
+        tokio::time::sleep(delay).await;
     }
 }
 

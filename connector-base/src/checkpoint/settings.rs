@@ -27,7 +27,7 @@ pub struct Checkpoints {
     pub(crate) backend: AnyBackend,
     pub(crate) interval: Duration,
     pub(crate) properties: CheckpointProperties,
-    pub(crate) allow_dropped_state: bool,
+    allow_dropped_state: bool,
     pub(super) timeout: Duration,
     pub(super) tolerated_failures: u32,
     pub(super) retain: usize,
@@ -105,6 +105,12 @@ impl Checkpoints {
     pub fn allow_dropped_state(mut self, allow: bool) -> Self {
         self.allow_dropped_state = allow;
         self
+    }
+
+    /// What [`allow_dropped_state`](Self::allow_dropped_state) was set to. A host that matches
+    /// stored state to its own parts should follow it.
+    pub fn allows_dropped_state(&self) -> bool {
+        self.allow_dropped_state
     }
 
     /// Adds a hook, or replaces the one of this name. A restore matches by name.

@@ -20,7 +20,8 @@ use super::{
 };
 use crate::{
     Batch, ErrorKind, Producer, Record, Result,
-    checkpoint::JobEnd,
+    checkpoint::{Checkpoints, JobEnd},
+    retry::Retry,
     sink::{Sink, Transactions},
 };
 
@@ -30,8 +31,6 @@ const TIME_SLICE: Duration = Duration::from_millis(2);
 const QUIET_CHECK: Duration = Duration::from_secs(1);
 /// How many transactions in a row may be aborted before one with records is committed.
 const MOST_ABORTS: u32 = 10;
-const FIRST_DELAY: Duration = Duration::from_millis(50);
-const LONGEST_DELAY: Duration = Duration::from_secs(5);
 
 /// A pipeline's steps, seen from the sink.
 pub(super) trait Steps: Send {
@@ -99,7 +98,7 @@ pub(super) async fn run(
     }
     if checkpoints
         .as_ref()
-        .is_some_and(|it| it.allow_dropped_state)
+        .is_some_and(Checkpoints::allows_dropped_state)
     {
         reader = reader.allow_dropped_state(true);
     }
@@ -173,7 +172,7 @@ impl Runner {
     /// Only an aborted transaction leads to a second attempt. A start that follows one is retried,
     /// since the outage behind the abort is often not over.
     async fn attempts(&mut self) -> Result<JobEnd> {
-        let (mut delay, mut aborted_at) = (FIRST_DELAY, None);
+        let (mut retry, mut aborted_at) = (Retry::default(), None);
         let deadline = self
             .starter
             .producer
@@ -194,7 +193,7 @@ impl Runner {
                 return Err(error);
             }
             if self.aborts == 0 {
-                delay = FIRST_DELAY;
+                retry.succeeded();
             }
             self.aborts += u32::from(aborted);
             if self.aborts > MOST_ABORTS {
@@ -204,12 +203,12 @@ impl Runner {
                 )));
             }
             tracing::warn!("restoring the last committed checkpoint: {error:#}");
+            let (_, delay) = retry.back_off(tokio::time::Instant::now());
             let pause = async move {
-                tokio::time::sleep(delay.mul_f64(0.5 + fastrand::f64())).await;
+                tokio::time::sleep(delay).await;
                 Ok(())
             };
             self.driver.unless_stopped(pause).await?;
-            delay = LONGEST_DELAY.min(delay * 2);
         }
     }
 
