@@ -8,7 +8,7 @@ use std::{io::Write, process::ExitCode, time::Duration};
 use connector_file::FileSource;
 use connector_kafka::KafkaSource;
 use connector_timely::{
-    Job, KeyScope, KeyedOperator, Summary,
+    Job, KeyedContext, KeyedOperator, Summary,
     base::{
         self, JsonField, Record, SourceReader, Stop, Timestamp, Watermarks,
         checkpoint::Checkpoints, source::AnySource,
@@ -30,7 +30,7 @@ impl KeyedOperator for CountWindow {
     type State = u64;
     type Output = ();
 
-    fn on_value(&mut self, (): (), window: &mut KeyScope<'_, Self>) -> base::Result<()> {
+    fn on_value(&mut self, (): (), window: &mut KeyedContext<'_, Self>) -> base::Result<()> {
         if window.state().is_none() {
             window.set_timer(Timestamp::from_millis(
                 window.key().saturating_add(MINUTE - 1),
@@ -40,7 +40,7 @@ impl KeyedOperator for CountWindow {
         Ok(())
     }
 
-    fn on_timer(&mut self, _: Timestamp, window: &mut KeyScope<'_, Self>) -> base::Result<()> {
+    fn on_timer(&mut self, _: Timestamp, window: &mut KeyedContext<'_, Self>) -> base::Result<()> {
         let (start, count) = (*window.key(), window.state().take().unwrap_or(0));
         let line = format!("{{\"window_start\": {start}, \"count\": {count}}}\n");
         Ok(std::io::stdout().write_all(line.as_bytes())?)

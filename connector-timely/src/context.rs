@@ -93,7 +93,7 @@ impl Context {
         }
         let message = format!(
             "the checkpoint has state for {unclaimed:?}, which this job doesn't have; use another \
-             checkpoint location, or set the job's `allow_dropped_state`"
+             checkpoint location, or set the checkpoints' `allow_dropped_state`"
         );
         Err(Error::new(ErrorKind::Config, message))
     }

@@ -29,11 +29,11 @@ use crate::{
 };
 
 /// Sources, a dataflow and checkpoints, as one worker runs them. Make the same one on every worker.
+#[must_use = "a job does nothing until it is run"]
 pub struct Job {
     sources: ReaderBuilder,
     checkpoints: Option<Checkpoints>,
     in_flight: ByteSize,
-    allow_dropped_state: bool,
     runtime: Option<Handle>,
     shutdown: Option<LocalBoxFuture<'static, ()>>,
 }
@@ -64,7 +64,7 @@ impl Summary {
     }
 
     /// How many checkpoints were stored.
-    pub fn checkpoints(&self) -> u64 {
+    pub fn completed_checkpoints(&self) -> u64 {
         self.checkpoints
     }
 }
@@ -77,14 +77,14 @@ impl Job {
             sources,
             checkpoints: None,
             in_flight: ByteSize::mib(16),
-            allow_dropped_state: false,
             runtime: None,
             shutdown: None,
         }
     }
 
     /// Takes checkpoints, and goes on from the last. Only worker 0 needs to reach the location.
-    #[must_use]
+    ///
+    /// Their `allow_dropped_state` covers sources, operators and sinks.
     pub fn checkpoints(mut self, checkpoints: impl Into<Option<Checkpoints>>) -> Self {
         self.checkpoints = checkpoints.into();
         self
@@ -92,22 +92,12 @@ impl Job {
 
     /// A worker stops reading while this much of what it read is still in the dataflow. The last
     /// batch may run over. Default: 16 MiB.
-    #[must_use]
     pub fn in_flight(mut self, limit: ByteSize) -> Self {
         self.in_flight = limit;
         self
     }
 
-    /// Drops the stored state of a source, operator or sink that is gone, in place of refusing it.
-    #[must_use]
-    pub fn allow_dropped_state(mut self, allow: bool) -> Self {
-        self.allow_dropped_state = allow;
-        self.sources = self.sources.allow_dropped_state(allow);
-        self
-    }
-
     /// The runtime for I/O, with I/O and time enabled. Default: a thread for each worker.
-    #[must_use]
     pub fn runtime(mut self, runtime: Handle) -> Self {
         self.runtime = Some(runtime);
         self
@@ -115,9 +105,8 @@ impl Job {
 
     /// When `signal` is ready on any worker, all flush, take a checkpoint and return, with no end
     /// of input. It is polled within the job's runtime, so it may use Tokio.
-    #[must_use]
-    pub fn shutdown_on(mut self, signal: impl Future<Output = ()> + 'static) -> Self {
-        self.shutdown = Some(signal.boxed_local());
+    pub fn shutdown_on(mut self, signal: impl Future + 'static) -> Self {
+        self.shutdown = Some(signal.map(drop).boxed_local());
         self
     }
 
@@ -161,6 +150,11 @@ impl Job {
             None => blocking::Runtime::start().map(|own| (own.handle(), Some(own)))?,
         };
         self.sources = self.sources.runtime(runtime.clone());
+        let checkpoints = self.checkpoints.as_ref();
+        let allow_dropped_state = checkpoints.is_some_and(Checkpoints::allows_dropped_state);
+        if allow_dropped_state {
+            self.sources = self.sources.allow_dropped_state(true);
+        }
         if worker.peers() > 1 {
             self.sources = self.sources.remote_group(worker.index());
         }
@@ -178,7 +172,7 @@ impl Job {
             let (input, records) = scope.new_unordered_input();
             build(records, &mut context).map(|()| input)
         })?;
-        context.seal(self.allow_dropped_state)?;
+        context.seal(allow_dropped_state)?;
         // A probe shows an empty frontier until it has run.
         worker.step();
 

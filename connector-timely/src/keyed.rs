@@ -2,7 +2,10 @@
 
 mod groups;
 
-use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
+use std::{
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    fmt,
+};
 
 use connector_base::{Result, Timestamp};
 use serde::{Serialize, de::DeserializeOwned};
@@ -21,7 +24,7 @@ use crate::{
 
 /// What [`Context::keyed`] runs. An error fails the job.
 ///
-/// Only what is in the [`KeyScope`] is checkpointed, not the fields of `self`.
+/// Only what is in the [`KeyedContext`] is checkpointed, not the fields of `self`.
 pub trait KeyedOperator: Sized + 'static {
     /// Decides the worker. Its serialized form must stay the same from run to run.
     type Key: ExchangeData + Ord + Clone;
@@ -33,16 +36,16 @@ pub trait KeyedOperator: Sized + 'static {
     type Output: 'static;
 
     /// Takes in one value. Values from one worker keep their order.
-    fn on_value(&mut self, value: Self::Value, scope: &mut KeyScope<'_, Self>) -> Result<()>;
+    fn on_value(&mut self, value: Self::Value, context: &mut KeyedContext<'_, Self>) -> Result<()>;
 
     /// Called in order of time, once the watermark has reached a timer or the input has ended.
-    fn on_timer(&mut self, _time: Timestamp, _scope: &mut KeyScope<'_, Self>) -> Result<()> {
+    fn on_timer(&mut self, _time: Timestamp, _context: &mut KeyedContext<'_, Self>) -> Result<()> {
         Ok(())
     }
 }
 
 /// One key's state and timers, and the operator's output.
-pub struct KeyScope<'a, O: KeyedOperator> {
+pub struct KeyedContext<'a, O: KeyedOperator> {
     key: &'a O::Key,
     state: &'a mut Option<O::State>,
     timers: &'a mut BTreeSet<(Timestamp, O::Key)>,
@@ -50,7 +53,7 @@ pub struct KeyScope<'a, O: KeyedOperator> {
     watermark: Option<Timestamp>,
 }
 
-impl<O: KeyedOperator> KeyScope<'_, O> {
+impl<O: KeyedOperator> KeyedContext<'_, O> {
     /// The key.
     pub fn key(&self) -> &O::Key {
         self.key
@@ -73,14 +76,22 @@ impl<O: KeyedOperator> KeyScope<'_, O> {
         self.timers.insert((time, self.key.clone()));
     }
 
-    /// Removes a timer, if it is set.
-    pub fn remove_timer(&mut self, time: Timestamp) {
+    /// Deletes a timer, if it is set.
+    pub fn delete_timer(&mut self, time: Timestamp) {
         self.timers.remove(&(time, self.key.clone()));
     }
 
     /// Emits an element.
     pub fn emit(&mut self, output: O::Output) {
         self.output.push(output);
+    }
+}
+
+impl<O: KeyedOperator> fmt::Debug for KeyedContext<'_, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyedContext")
+            .field("watermark", &self.watermark)
+            .finish_non_exhaustive()
     }
 }
 
@@ -124,7 +135,7 @@ type Pairs<O> = Vec<(<O as KeyedOperator>::Key, <O as KeyedOperator>::Value)>;
 
 struct Keyed<O: KeyedOperator> {
     operator: O,
-    /// None is `None`, except while a scope has it.
+    /// None is `None`, except while a context has it.
     states: BTreeMap<O::Key, Option<O::State>>,
     timers: BTreeSet<(Timestamp, O::Key)>,
     epochs: Epochs<(O::Key, O::Value)>,
@@ -167,7 +178,7 @@ impl<O: KeyedOperator> Keyed<O> {
         loop {
             for (key, value) in ready.into_iter().flatten() {
                 self.flushed = false;
-                self.call(key, |operator, scope| operator.on_value(value, scope))?;
+                self.call(key, |operator, context| operator.on_value(value, context))?;
             }
             let earliest = self.epochs.earliest(frontier);
             self.fire(earliest)?;
@@ -196,7 +207,7 @@ impl<O: KeyedOperator> Keyed<O> {
         while (self.timers.first()).is_some_and(|(time, _)| Some(*time) <= self.watermark)
             && let Some((time, key)) = self.timers.pop_first()
         {
-            self.call(key, |operator, scope| operator.on_timer(time, scope))?;
+            self.call(key, |operator, context| operator.on_timer(time, context))?;
         }
         Ok(())
     }
@@ -209,7 +220,7 @@ impl<O: KeyedOperator> Keyed<O> {
         }
         for timer in self.timers.clone() {
             if let Some((time, key)) = self.timers.take(&timer) {
-                self.call(key, |operator, scope| operator.on_timer(time, scope))?;
+                self.call(key, |operator, context| operator.on_timer(time, context))?;
             }
         }
         Ok(())
@@ -218,20 +229,20 @@ impl<O: KeyedOperator> Keyed<O> {
     fn call(
         &mut self,
         key: O::Key,
-        call: impl FnOnce(&mut O, &mut KeyScope<'_, O>) -> Result<()>,
+        call: impl FnOnce(&mut O, &mut KeyedContext<'_, O>) -> Result<()>,
     ) -> Result<()> {
         let mut entry = match self.states.entry(key.clone()) {
             Entry::Occupied(entry) => entry,
             Entry::Vacant(entry) => entry.insert_entry(None),
         };
-        let mut scope = KeyScope {
+        let mut context = KeyedContext {
             key: &key,
             state: entry.get_mut(),
             timers: &mut self.timers,
             output: &mut self.output,
             watermark: self.watermark,
         };
-        let result = call(&mut self.operator, &mut scope);
+        let result = call(&mut self.operator, &mut context);
         if entry.get().is_none() {
             entry.remove();
         }

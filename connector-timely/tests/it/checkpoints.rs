@@ -13,7 +13,7 @@ use std::{
 use connector_file::FileSink;
 use connector_testing::{MemoryStream, eventually};
 use connector_timely::{
-    Context, Job, KeyScope, KeyedOperator, StatePart, Stream, Summary, Time,
+    Context, Job, KeyedContext, KeyedOperator, StatePart, Stream, Summary, Time,
     base::{
         ByteSize, Error, ErrorKind, Producer, Record, Result, SourceReader, Start, Timestamp,
         Watermarks,
@@ -67,7 +67,7 @@ impl KeyedOperator for Delay {
     type State = u64;
     type Output = (i64, u64);
 
-    fn on_value(&mut self, count: u64, scope: &mut KeyScope<'_, Self>) -> Result<()> {
+    fn on_value(&mut self, count: u64, scope: &mut KeyedContext<'_, Self>) -> Result<()> {
         let end = Timestamp::from_millis((scope.key() + 1) * WINDOW - 1);
         assert!(scope.watermark() < Some(end), "a timer's output was late");
         assert_eq!(scope.state().replace(count), None);
@@ -75,7 +75,7 @@ impl KeyedOperator for Delay {
         Ok(())
     }
 
-    fn on_timer(&mut self, _: Timestamp, scope: &mut KeyScope<'_, Self>) -> Result<()> {
+    fn on_timer(&mut self, _: Timestamp, scope: &mut KeyedContext<'_, Self>) -> Result<()> {
         let count = scope.state().take().unwrap();
         scope.emit((*scope.key(), count));
         Ok(())
@@ -162,7 +162,7 @@ fn a_start_at_the_latest_record_is_fixed_before_any_is_read() {
         assert!(
             summaries
                 .iter()
-                .all(|it| it.checkpoints() > 0 && !it.is_finished())
+                .all(|it| it.completed_checkpoints() > 0 && !it.is_finished())
         );
         seen.sorted()
     };
@@ -237,7 +237,7 @@ fn state_that_no_operator_claims_is_refused_unless_it_may_be_dropped() {
         let (input, folder) = (input.clone(), folder.path().to_owned());
         try_cluster(2, move |worker| {
             let job = Job::new(bounded(&input, Watermarks::monotonic()));
-            let job = job.checkpoints(often(&folder)).allow_dropped_state(allow);
+            let job = job.checkpoints(often(&folder).allow_dropped_state(allow));
             job.run(worker, |records, context| {
                 Seen::default().watch(records, context)
             })
@@ -267,7 +267,7 @@ fn a_second_job_on_the_location_fences_the_first_on_every_worker() {
                 let open = || CheckpointCoordinator::open(settings.clone());
                 eventually("the rival to start", async || open().await.is_ok()).await;
             }
-            std::future::pending().await
+            std::future::pending::<()>().await
         };
         let sources = SourceReader::builder().source("in", input.source(), Watermarks::monotonic());
         let job = Job::new(sources)

@@ -4,7 +4,7 @@ use connector_file::FileSource;
 use connector_kafka::KafkaSink;
 use connector_testing::MemoryStream;
 use connector_timely::{
-    Context, Job, KeyScope, KeyedOperator, Stream,
+    Context, Job, KeyedContext, KeyedOperator, Stream,
     base::{
         Error, ErrorKind, Producer, Record, Result, SourceReader, Watermarks, async_trait,
         sink::{Lane, Outcome, Sink, SinkClient},
@@ -87,7 +87,7 @@ impl KeyedOperator for Refusing {
     type State = ();
     type Output = ();
 
-    fn on_value(&mut self, (): (), _: &mut KeyScope<'_, Self>) -> Result<()> {
+    fn on_value(&mut self, (): (), _: &mut KeyedContext<'_, Self>) -> Result<()> {
         Err(Error::new(ErrorKind::InvalidData, "no"))
     }
 }

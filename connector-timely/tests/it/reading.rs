@@ -10,7 +10,7 @@ use std::{
 
 use connector_testing::{MemoryStream, eventually};
 use connector_timely::{
-    Job, KeyScope, KeyedOperator, Summary,
+    Job, KeyedContext, KeyedOperator, Summary,
     base::{
         ByteSize, Producer, Record, Result, SourceReader, Timestamp, Watermarks, async_trait,
         sink::{Lane, Outcome, Sink, SinkClient},
@@ -120,14 +120,14 @@ impl KeyedOperator for Tick {
     type State = ();
     type Output = Record;
 
-    fn on_value(&mut self, time: i64, scope: &mut KeyScope<'_, Self>) -> Result<()> {
+    fn on_value(&mut self, time: i64, scope: &mut KeyedContext<'_, Self>) -> Result<()> {
         scope.set_timer(Timestamp::from_millis(time));
         scope.set_timer(Timestamp::from_millis(time + 1));
-        scope.remove_timer(Timestamp::from_millis(time + 1));
+        scope.delete_timer(Timestamp::from_millis(time + 1));
         Ok(())
     }
 
-    fn on_timer(&mut self, time: Timestamp, scope: &mut KeyScope<'_, Self>) -> Result<()> {
+    fn on_timer(&mut self, time: Timestamp, scope: &mut KeyedContext<'_, Self>) -> Result<()> {
         scope.emit(at(time.as_millis()));
         scope.set_timer(time + Duration::from_secs(1));
         Ok(())

@@ -7,7 +7,7 @@ use std::{
 
 use connector_testing::{Kafka, MemoryStream, eventually_blocking, unique_name};
 use connector_timely::{
-    Context, KeyScope, KeyedOperator, Stream, Summary,
+    Context, KeyedContext, KeyedOperator, Stream, Summary,
     base::{Record, Result, SourceReader, Stop, Timestamp, Watermarks, source::ReaderBuilder},
     timely::{self, dataflow::operators::Inspect, worker::Worker},
 };
@@ -112,13 +112,13 @@ impl KeyedOperator for Count {
     type State = u64;
     type Output = (i64, u64);
 
-    fn on_value(&mut self, (): (), scope: &mut KeyScope<'_, Self>) -> Result<()> {
+    fn on_value(&mut self, (): (), scope: &mut KeyedContext<'_, Self>) -> Result<()> {
         *scope.state().get_or_insert(0) += 1;
         scope.set_timer(Timestamp::from_millis((scope.key() + 1) * WINDOW - 1));
         Ok(())
     }
 
-    fn on_timer(&mut self, _: Timestamp, scope: &mut KeyScope<'_, Self>) -> Result<()> {
+    fn on_timer(&mut self, _: Timestamp, scope: &mut KeyedContext<'_, Self>) -> Result<()> {
         let count = scope.state().take().unwrap();
         scope.emit((*scope.key(), count));
         Ok(())
