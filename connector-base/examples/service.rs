@@ -4,7 +4,7 @@ use connector_base::{
     Producer, Record, Result, SourceReader, sink::Sink, source::AnySource,
     watermark::WatermarksConfig,
 };
-use connector_file::{FileSink, FileSinkConfig, FileSource, FileSourceConfig};
+use connector_file::{FileSink, FileSource};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 
@@ -16,25 +16,25 @@ struct Config {
     sink: SinkConfig,
 }
 
-/// Add a variant for each system that the service offers, such as `Kafka(KafkaSourceConfig)`.
+/// Add a variant for each system that the service offers, such as `Kafka(KafkaSource)`.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum SourceConfig {
-    File(FileSourceConfig),
+    File(FileSource),
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum SinkConfig {
-    File(FileSinkConfig),
+    File(FileSink),
 }
 
 async fn serve(config: Config) -> Result<()> {
     let source: AnySource = match config.source {
-        SourceConfig::File(file) => FileSource::from(file).into(),
+        SourceConfig::File(file) => file.into(),
     };
     let sink: Box<dyn Sink> = match config.sink {
-        SinkConfig::File(file) => Box::new(FileSink::from(file)),
+        SinkConfig::File(file) => Box::new(file),
     };
     let reader = SourceReader::builder().source("input", source, config.watermarks.into());
     let (reader, producer) = (reader.open().await?, Producer::builder(sink).open().await?);

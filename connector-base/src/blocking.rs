@@ -1,7 +1,8 @@
-//! For programs with no Tokio runtime of their own.
+//! Between code that blocks and code that doesn't.
 //!
-//! [`SourceReader`] and [`Producer`] block the calling thread. On another executor, use the async
-//! types with the handle of a [`Runtime`].
+//! For a program with no Tokio runtime, [`SourceReader`] and [`Producer`] block the calling thread.
+//! On another executor, use the async types with the handle of a [`Runtime`]. For a connector,
+//! [`offload`] keeps a call that blocks off the runtime's threads.
 //!
 //! ```
 //! # let stream = connector_testing::MemoryStream::new(1);
@@ -19,6 +20,8 @@
 //! # Ok::<(), connector_base::Error>(())
 //! ```
 
+mod offload;
+
 use std::{
     collections::VecDeque,
     pin::pin,
@@ -31,6 +34,7 @@ use std::{
 use futures::StreamExt;
 use tokio::{runtime::Handle, sync::oneshot};
 
+pub use self::offload::{offload, offload_detached};
 use crate::{
     Batch, Error, ErrorKind, Record, Result,
     sink::ProducerBuilder,

@@ -1,16 +1,21 @@
 //! Reading one field of a JSON value without building a tree.
 
+mod typed;
+
 use std::{borrow::Cow, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 
 use crate::{Error, ErrorKind, Record, Result, Timestamp};
 
+/// How deep objects and arrays may nest.
+const MAX_DEPTH: usize = 1000;
+
 /// A field of records whose values are JSON objects, to be read as a time or as a key.
 ///
 /// One pass over the value finds the field, and allocates nothing unless its name or text has
 /// escapes. That pass refuses a value that is cut off, is followed by more text, or nests more than
-/// [`MAX_DEPTH`](Self::MAX_DEPTH) deep. It doesn't check the spelling of other fields. If a name
+/// 1,000 deep. It doesn't check the spelling of other fields. If a name
 /// repeats, the last one counts.
 ///
 /// ```
@@ -28,9 +33,6 @@ pub struct JsonField {
 }
 
 impl JsonField {
-    /// How deep objects and arrays may nest.
-    pub const MAX_DEPTH: usize = 1000;
-
     /// The field at `path`. `a.b` is the field `b` of the object `a`, or a field named `a.b`.
     pub fn new(path: impl AsRef<str>) -> Self {
         let path = path.as_ref().into();
@@ -99,7 +101,7 @@ impl JsonField {
             Fault::Syntax => (kind, format!("the JSON is invalid at byte {}", at + 1)),
             Fault::TooDeep => (
                 ErrorKind::TooLarge,
-                format!("the JSON nests more than {} deep", Self::MAX_DEPTH),
+                format!("the JSON nests more than {MAX_DEPTH} deep"),
             ),
         };
         let start = String::from_utf8_lossy(&json[..json.len().min(SHOWN)]);
@@ -171,7 +173,7 @@ impl Scanner<'_> {
                 return Err(Fault::Syntax);
             }
             match (rest, self.peek()) {
-                (Some([b'.', inner @ ..]), Some(b'{')) if depth < JsonField::MAX_DEPTH => {
+                (Some([b'.', inner @ ..]), Some(b'{')) if depth < MAX_DEPTH => {
                     found = self.object(inner, depth + 1)?.or(found);
                 }
                 (Some([]), _) => found = Some(self.value(depth)?),
@@ -207,7 +209,7 @@ impl Scanner<'_> {
                     self.string()?;
                     continue;
                 }
-                b'{' | b'[' if depth == JsonField::MAX_DEPTH => return Err(Fault::TooDeep),
+                b'{' | b'[' if depth == MAX_DEPTH => return Err(Fault::TooDeep),
                 b'{' | b'[' => depth += 1,
                 b'}' | b']' => depth -= 1,
                 _ => {}
@@ -339,8 +341,8 @@ mod tests {
     #[test]
     fn nesting_is_read_up_to_the_limit_and_refused_past_it() {
         let nested = |n| format!(r#"{{"a":{}{},"k":1}}"#, "[".repeat(n), "]".repeat(n));
-        assert!(key("k", &nested(JsonField::MAX_DEPTH - 1)).is_ok());
-        let error = key("k", &nested(JsonField::MAX_DEPTH)).unwrap_err();
+        assert!(key("k", &nested(MAX_DEPTH - 1)).is_ok());
+        let error = key("k", &nested(MAX_DEPTH)).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::TooLarge);
     }
 

@@ -1,7 +1,22 @@
 //! Aligned reading, backpressured writing and checkpoints for stream connectors.
+//!
+//! This crate names no system. Each connector, such as `connector-kafka`, adds a source and a sink,
+//! and re-exports this crate as `base`.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Read, process, write and checkpoint in one call | [`Pipeline`] |
+//! | Read any number of sources in event-time order | [`SourceReader`] and [`Watermarks`] |
+//! | Write from any number of tasks | [`Producer`] |
+//! | Do either with no Tokio runtime | [`blocking`] |
+//! | Keep checkpoints for an engine of your own | [`checkpoint`] and [`Mailbox`] |
+//! | Write a connector | [`source::SimpleSource`], [`source::Source`], [`sink::Sink`] and [`config`] |
+//!
+//! The cargo feature `s3` adds checkpoints in S3, and `redb` adds keyed state on disk.
 
 pub mod blocking;
 pub mod checkpoint;
+pub mod config;
 pub mod pipeline;
 pub mod sink;
 pub mod source;

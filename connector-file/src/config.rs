@@ -1,34 +1,27 @@
-//! The settings of the source and the sink, as a configuration file gives them.
+//! The source and the sink as a configuration file gives them.
 
 use std::path::PathBuf;
 
 use connector_base::ByteSize;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::{FileSink, FileSource, Format};
 
-/// The settings of a [`FileSource`], whose setters describe them. Only `path` is required.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct FileSourceConfig {
-    /// A file, a folder, or `-` for standard input.
-    pub path: PathBuf,
-    /// What a line holds.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "the settings of a file source")]
+pub(crate) struct SourceConfig {
+    path: PathBuf,
     #[serde(default)]
-    pub format: Format,
-    /// The longest line that is read.
-    pub line_limit: Option<ByteSize>,
-    /// Files and folders to leave out.
+    format: Format,
+    line_limit: Option<ByteSize>,
     #[serde(default)]
-    pub exclude: Vec<PathBuf>,
-    /// Whether a line that isn't in the format becomes a record.
+    exclude: Vec<PathBuf>,
     #[serde(default)]
-    pub keep_bad_lines: bool,
+    keep_bad_lines: bool,
 }
 
-impl From<FileSourceConfig> for FileSource {
-    fn from(config: FileSourceConfig) -> Self {
+impl From<SourceConfig> for FileSource {
+    fn from(config: SourceConfig) -> Self {
         let source = Self::new(config.path).format(config.format);
         let source = config.line_limit.into_iter().fold(source, Self::line_limit);
         let source = config.exclude.into_iter().fold(source, Self::exclude);
@@ -36,20 +29,18 @@ impl From<FileSourceConfig> for FileSource {
     }
 }
 
-/// The settings of a [`FileSink`]. Only `path` is required.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct FileSinkConfig {
-    /// A file, or `-` for standard output.
-    pub path: PathBuf,
-    /// What a line holds.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "the settings of a file sink")]
+struct SinkConfig {
+    path: PathBuf,
     #[serde(default)]
-    pub format: Format,
+    format: Format,
 }
 
-impl From<FileSinkConfig> for FileSink {
-    fn from(config: FileSinkConfig) -> Self {
-        Self::new(config.path).format(config.format)
+/// Reads a map of `path` and `format`. Any other key is an error.
+impl<'de> Deserialize<'de> for FileSink {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let config = SinkConfig::deserialize(deserializer)?;
+        Ok(Self::new(config.path).format(config.format))
     }
 }

@@ -8,7 +8,7 @@ use connector_base::{Error, ErrorKind, Header, Record, Result, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use crate::Line;
+use crate::FilePosition;
 
 const WATERMARK_HEADER: &str = "connector.watermark";
 const ERROR_HEADER: &str = "connector.error";
@@ -99,7 +99,7 @@ pub(crate) struct BadLine {
 }
 
 /// The record that stands for a bad line if it is to be kept, or else the error.
-pub(crate) fn bad_line(bad: BadLine, line: Line, keep: bool) -> Result<Option<Record>> {
+pub(crate) fn bad_line(bad: BadLine, line: FilePosition, keep: bool) -> Result<Option<Record>> {
     let cause = format!("it is not in the records format: {}", bad.cause);
     if !keep {
         let error = Error::new(ErrorKind::InvalidData, cause);

@@ -12,25 +12,18 @@ mod output;
 mod sink;
 mod source;
 
-pub use config::{FileSinkConfig, FileSourceConfig};
 pub use connector_base as base;
 pub use format::{Format, watermark};
-pub use lines::Line;
+pub use lines::FilePosition;
 pub use sink::FileSink;
-pub use source::FileSource;
+pub use source::{FileDetails, FileSource};
 
 use std::{io, path::Path};
 
-use connector_base::{Error, ErrorKind, Result};
+use connector_base::{Error, ErrorKind};
 
 /// The path that stands for standard input or output.
 const STANDARD: &str = "-";
-
-/// Runs file I/O off the runtime's own threads.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    let done = tokio::task::spawn_blocking(work).await;
-    done.map_err(Error::other)
-}
 
 /// Describes the failure to `verb` the file at `path`.
 fn io_error(verb: &str, path: &Path, cause: io::Error) -> Error {

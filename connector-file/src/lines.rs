@@ -14,8 +14,9 @@ const MAX_READ: usize = 128 << 10;
 const READS_PER_TURN: usize = 256;
 
 /// A place in a file: just after a line.
+/// [`Record::position_as`](connector_base::Record::position_as) gives a record's.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Line {
+pub struct FilePosition {
     #[serde(rename = "line")]
     number: u64,
     /// The bytes of decoded text up to here, and their checksum.
@@ -27,9 +28,9 @@ pub struct Line {
     pub(crate) is_bad: bool,
 }
 
-impl Line {
+impl FilePosition {
     /// The line's number, from 1. Blank lines count.
-    pub fn number(&self) -> u64 {
+    pub fn line(&self) -> u64 {
         self.number
     }
 
@@ -43,7 +44,7 @@ impl Line {
     }
 }
 
-impl fmt::Display for Line {
+impl fmt::Display for FilePosition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.number.fmt(f)
     }
@@ -51,10 +52,10 @@ impl fmt::Display for Line {
 
 pub(crate) enum Next {
     /// A line that isn't blank, without its ending.
-    Line(Bytes, Line),
+    Line(Bytes, FilePosition),
     /// No line for now.
     Later(FetchStatus),
-    End(Line),
+    End(FilePosition),
 }
 
 /// The lines of one input.
@@ -67,20 +68,20 @@ pub(crate) struct Lines {
     /// How much of the buffer is known to have no newline.
     searched: usize,
     exhausted: bool,
-    at: Line,
+    at: FilePosition,
     /// The checkpoint's place, until it has been passed.
-    resume: Option<Line>,
+    resume: Option<FilePosition>,
     limit: ByteSize,
 }
 
 impl Lines {
-    pub(crate) fn new(input: Input, start: Line, limit: ByteSize) -> Self {
+    pub(crate) fn new(input: Input, start: FilePosition, limit: ByteSize) -> Self {
         Self {
             input,
             buffer: BytesMut::new(),
             searched: 0,
             exhausted: false,
-            at: Line::default(),
+            at: FilePosition::default(),
             resume: (start.offset > 0).then_some(start),
             limit,
         }
@@ -148,7 +149,7 @@ impl Lines {
     }
 
     /// Whether the line `text`, which follows `before`, has anything past the checkpoint's place.
-    fn is_new(&mut self, text: &[u8], before: Line, resume: Line) -> Result<bool> {
+    fn is_new(&mut self, text: &[u8], before: FilePosition, resume: FilePosition) -> Result<bool> {
         if self.at.offset < resume.offset {
             return Ok(false);
         }
@@ -201,7 +202,7 @@ impl Lines {
         let ended = true;
         match self.resume {
             Some(resume) => Err(changed("has shrunk or was replaced", resume)),
-            None => Ok(Next::End(Line { ended, ..self.at })),
+            None => Ok(Next::End(FilePosition { ended, ..self.at })),
         }
     }
 
@@ -220,7 +221,7 @@ fn is_blank(text: &[u8]) -> bool {
     text.iter().all(u8::is_ascii_whitespace)
 }
 
-fn changed(how: &str, resume: Line) -> Error {
+fn changed(how: &str, resume: FilePosition) -> Error {
     let message = format!(
         "the file {how} since the checkpoint at line {resume}; put the old one back, or start again with no checkpoint"
     );

@@ -4,11 +4,12 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use connector_base::{
     Record, Result, async_trait,
+    blocking::offload,
     sink::{Lane, Outcome, Sink, SinkClient, SinkLimits},
 };
 use tokio::sync::Mutex;
 
-use crate::{Format, blocking, output::Output};
+use crate::{Format, output::Output};
 
 const QUEUE_LIMIT: usize = 8192;
 
@@ -55,7 +56,7 @@ impl Sink for FileSink {
 
     async fn connect(&self) -> Result<Box<dyn SinkClient>> {
         let path = self.path.clone();
-        let output = blocking(move || Output::open(path)).await??;
+        let output = offload(move || Output::open(path)).await??;
         Ok(Box::new(Client {
             format: self.format,
             output: Arc::new(Mutex::new(output)),
@@ -78,7 +79,7 @@ impl Client {
         work: impl FnOnce(&mut Output) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let mut output = self.output.clone().lock_owned().await;
-        let (result, mut output) = blocking(move || {
+        let (result, mut output) = offload(move || {
             let result = output.roll_back().and_then(|()| work(&mut output));
             (result, output)
         })
@@ -122,6 +123,6 @@ impl SinkClient for Client {
     async fn sync(&self) -> Result<()> {
         // Outside the lock, so that records flow while the disk catches up.
         let sync = self.output.lock().await.syncer();
-        blocking(sync).await?
+        offload(sync).await?
     }
 }

@@ -4,14 +4,16 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use connector_base::{
     ByteSize, Error, ErrorKind, Record, Result, Stop, async_trait,
+    blocking::offload,
     source::{
         CursorReader, Discovery, Fetch, FetchStatus, Fetching, Source, SourceClient, SourceContext,
         Split, SplitCursor, SplitReader,
     },
 };
+use serde::{Deserialize, Serialize};
 
 use crate::{
-    Format, Line, blocking,
+    FilePosition, Format,
     folder::{self, Listing},
     format,
     input::Input,
@@ -23,7 +25,11 @@ use crate::{
 /// Each file is a split, named by its path within the folder. A later run from the same checkpoint
 /// reads what was appended and the files that were added. Gzip, UTF-16 with a byte-order mark and
 /// CRLF are decoded, and blank lines and hidden files are skipped.
-#[derive(Debug, Clone)]
+///
+/// Serde reads one from a map of `path` and the setters' names, with a list for `exclude`. Any
+/// other key is an error.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(from = "crate::config::SourceConfig")]
 pub struct FileSource {
     path: PathBuf,
     format: Format,
@@ -83,15 +89,20 @@ impl FileSource {
     /// What is wrong with `record`, if it is a [bad line that was kept](Self::keep_bad_lines).
     pub fn bad_line(record: &Record) -> Option<&str> {
         let cause = record.headers().first()?.value()?;
-        let is_bad = record.position_as::<Line>()?.is_bad;
+        let is_bad = record.position_as::<FilePosition>()?.is_bad;
         is_bad.then(|| str::from_utf8(cause).ok())?
     }
 }
 
+/// What a checkpoint keeps about a file beside its name and position: so far, nothing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FileDetails;
+
 #[async_trait]
 impl Source for FileSource {
-    type Details = ();
-    type Position = Line;
+    type Details = FileDetails;
+    type Position = FilePosition;
 
     const POSITION_NAME: &'static str = "line";
 
@@ -112,7 +123,7 @@ impl Source for FileSource {
         context: SourceContext,
     ) -> Result<Box<dyn SourceClient<Self>>> {
         let source = self.clone();
-        let listing = blocking(move || folder::list(&source.path, &source.excluded)).await??;
+        let listing = offload(move || folder::list(&source.path, &source.excluded)).await??;
         Ok(Box::new(Client {
             source: self,
             listing: Arc::new(listing),
@@ -132,7 +143,7 @@ struct Client {
 impl SourceClient<FileSource> for Client {
     async fn discover(&self, discovery: &mut Discovery<FileSource>) -> Result<()> {
         for name in self.listing.keys() {
-            discovery.add(Split::new(name, (), Line::default()));
+            discovery.add(Split::new(name, FileDetails, FilePosition::default()));
         }
         Ok(())
     }
@@ -159,8 +170,8 @@ struct Cursor {
 }
 
 #[async_trait]
-impl SplitCursor<Line> for Cursor {
-    async fn fetch(&mut self, fetch: &mut Fetch<Line>) -> Result<()> {
+impl SplitCursor<FilePosition> for Cursor {
+    async fn fetch(&mut self, fetch: &mut Fetch<FilePosition>) -> Result<()> {
         let Client {
             source,
             listing,
@@ -207,7 +218,7 @@ impl SplitCursor<Line> for Cursor {
     }
 }
 
-fn gone(line: Line) -> Error {
+fn gone(line: FilePosition) -> Error {
     let message = format!(
         "the file is gone, and was read only to line {line}; put it back, or start again with no checkpoint"
     );

@@ -10,7 +10,6 @@ mod settings;
 mod sink;
 mod source;
 
-pub use config::{KafkaSinkConfig, KafkaSourceConfig};
 pub use connector_base as base;
 pub use settings::OAuthToken;
 pub use sink::{Compression, KafkaSink};

@@ -10,14 +10,14 @@ use aws_sdk_kinesis::{
         timeout::TimeoutConfig,
     },
 };
-use connector_base::{Error, ErrorKind, Result};
+use connector_base::{Error, ErrorKind, Result, config};
 
 use crate::{
     api::{Api, Sdk},
-    options,
     stream::StreamId,
 };
 
+const KEYS: &str = "region, endpoint, profile or request_timeout";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
@@ -44,23 +44,23 @@ impl Default for Connection {
             endpoint: None,
             profile: None,
             credentials: None,
-            request_timeout: Duration::from_secs(20),
+            request_timeout: Duration::from_secs(30),
             supplied: None,
         }
     }
 }
 
 impl Connection {
-    /// Applies an option, and says whether it is one of the connection's.
-    pub(crate) fn set_option(&mut self, key: &str, value: &str) -> Result<bool> {
+    /// Applies an option that the source or sink doesn't know. `own_keys` lists those that it does.
+    pub(crate) fn set(&mut self, key: &str, text: &str, own_keys: &str) -> Result<()> {
         match key {
-            "region" => self.region = Some(value.into()),
-            "endpoint" => self.endpoint = Some(value.into()),
-            "profile" => self.profile = Some(value.into()),
-            "request_timeout" => self.request_timeout = options::duration(key, value)?,
-            _ => return Ok(false),
+            "region" => self.region = Some(text.into()),
+            "endpoint" => self.endpoint = Some(text.into()),
+            "profile" => self.profile = Some(text.into()),
+            "request_timeout" => self.request_timeout = config::duration(text)?,
+            _ => return Err(config::unknown_key(format_args!("{own_keys}, {KEYS}"))),
         }
-        Ok(true)
+        Ok(())
     }
 
     pub(crate) async fn open(&self, stream: &StreamId) -> Result<Arc<dyn Api>> {
@@ -211,7 +211,7 @@ macro_rules! connection_setters {
             self
         }
 
-        /// How long one call to the service may take. Default: 20 seconds.
+        /// How long one call to the service may take. Default: 30 seconds.
         #[must_use]
         pub fn request_timeout(mut self, timeout: std::time::Duration) -> Self {
             self.connection.request_timeout = timeout;
@@ -233,7 +233,7 @@ macro_rules! connection_setters {
         /// Its retries and timeouts are replaced in a copy, and the other setters here take
         /// precedence.
         #[must_use]
-        pub fn client(mut self, client: aws_sdk_kinesis::Client) -> Self {
+        pub fn sdk_client(mut self, client: aws_sdk_kinesis::Client) -> Self {
             self.connection.supplied = Some($crate::connection::Supplied::Client(client));
             self
         }

@@ -29,14 +29,14 @@ mod api;
 mod config;
 mod connection;
 mod hash;
-mod options;
 mod sink;
 mod source;
 mod stream;
 
-/// The AWS SDK, for [`KinesisSource::client`] and [`KinesisSink::client`].
-pub use aws_sdk_kinesis as sdk;
-pub use config::{KinesisSinkConfig, KinesisSourceConfig};
+/// AWS's crate with the `SdkConfig` that the escape hatch `sdk_config` takes.
+pub use aws_config;
+/// AWS's crate with the `Client` that the escape hatch `sdk_client` takes.
+pub use aws_sdk_kinesis;
 pub use connector_base as base;
 pub use sink::KinesisSink;
 pub use source::{KinesisPosition, KinesisShard, KinesisSource};

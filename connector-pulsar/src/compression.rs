@@ -10,7 +10,7 @@ use pulsar::proto::CompressionType;
 use serde::Deserialize;
 
 /// How a sink compresses its batches. A source reads them all.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Compression {

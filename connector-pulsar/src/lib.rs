@@ -30,9 +30,8 @@ mod topic;
 mod wire;
 
 pub use compression::Compression;
-pub use config::{PulsarSinkConfig, PulsarSourceConfig};
 pub use connector_base as base;
 pub use id::MessageId;
 pub use oauth2::OAuth2;
 pub use sink::{Hashing, PulsarSink};
-pub use source::{PulsarPosition, PulsarSource};
+pub use source::{PulsarPartition, PulsarPosition, PulsarSource};

@@ -11,8 +11,7 @@ use crate::settings::read_file;
 const MAX_REPLY: usize = 1 << 20;
 
 /// The client credentials with which to get tokens from an OAuth 2.0 issuer.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Clone)]
 pub struct OAuth2 {
     pub(crate) issuer_url: String,
     pub(crate) client_id: String,

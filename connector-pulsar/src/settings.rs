@@ -3,11 +3,10 @@
 use std::{
     fmt,
     path::{Path, PathBuf},
-    str::FromStr,
     time::Duration,
 };
 
-use connector_base::{Error, ErrorKind, Result, Secret};
+use connector_base::{Error, ErrorKind, Result, Secret, config};
 
 use crate::OAuth2;
 
@@ -15,7 +14,7 @@ pub(crate) const DISCOVERY_INTERVAL: Duration = Duration::from_secs(30);
 
 const KEYS: &str = "token, token_file, oauth2_issuer_url, oauth2_client_id, oauth2_client_secret, \
     oauth2_credentials_file, oauth2_audience, oauth2_scope, ca_file, certificate_file, key_file, \
-    listener_name, request_timeout, discovery_interval";
+    listener_name, request_timeout or discovery_interval";
 
 /// How to reach a cluster.
 #[derive(Debug, Clone)]
@@ -38,8 +37,7 @@ pub(crate) enum Credentials {
 }
 
 /// A URL as the user gave it. Connecting refuses one with a password, and `Debug` hides it.
-#[derive(Clone, serde::Deserialize)]
-#[serde(transparent)]
+#[derive(Clone)]
 pub(crate) struct ServiceUrl(pub String);
 
 impl ServiceUrl {
@@ -87,12 +85,9 @@ impl ClientSettings {
             "certificate_file" => self.certificate_file = Some(value.into()),
             "key_file" => self.key_file = Some(value.into()),
             "listener_name" => self.listener_name = Some(value.into()),
-            "request_timeout" => self.request_timeout = duration(value)?,
-            "discovery_interval" => self.discovery_interval = duration(value)?,
-            _ => {
-                let message = format!("there is no such option: use {own_keys}, {KEYS}");
-                return Err(Error::new(ErrorKind::Config, message));
-            }
+            "request_timeout" => self.request_timeout = config::duration(value)?,
+            "discovery_interval" => self.discovery_interval = config::duration(value)?,
+            _ => return Err(config::unknown_key(format_args!("{own_keys}, {KEYS}"))),
         }
         Ok(())
     }
@@ -106,35 +101,6 @@ impl ClientSettings {
         self.credentials = Some(Credentials::OAuth2(oauth2));
         result
     }
-}
-
-/// Keeps the first mistake among a builder's options, to report it at connect.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Mistake(Option<Error>);
-
-impl Mistake {
-    pub fn note(&mut self, key: &str, result: Result<()>) {
-        if let Err(error) = result {
-            self.0
-                .get_or_insert(error.context(format_args!("Pulsar option {key:?}")));
-        }
-    }
-
-    pub fn check(&self) -> Result<()> {
-        self.0.clone().map_or(Ok(()), Err)
-    }
-}
-
-pub(crate) fn parse<T: FromStr>(value: &str, expected: &str) -> Result<T> {
-    value
-        .parse()
-        .map_err(|_| Error::new(ErrorKind::Config, format!("{value:?} is not {expected}")))
-}
-
-pub(crate) fn duration(value: &str) -> Result<Duration> {
-    let signed: jiff::SignedDuration = parse(value, "a duration like 500ms or 30s")?;
-    Duration::try_from(signed)
-        .map_err(|_| Error::new(ErrorKind::Config, format!("{value:?} is negative")))
 }
 
 pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
@@ -174,16 +140,18 @@ macro_rules! client_setters {
             self
         }
 
-        /// Presents the certificate chain and key in these PEM files. With no token, they are the
-        /// credentials.
+        /// Presents the certificate chain in this PEM file, with [`key_file`](Self::key_file). With
+        /// no token, they are the credentials.
         #[must_use]
-        pub fn client_certificate(
-            mut self,
-            certificate_file: impl Into<std::path::PathBuf>,
-            key_file: impl Into<std::path::PathBuf>,
-        ) -> Self {
-            self.client.certificate_file = Some(certificate_file.into());
-            self.client.key_file = Some(key_file.into());
+        pub fn certificate_file(mut self, path: impl Into<std::path::PathBuf>) -> Self {
+            self.client.certificate_file = Some(path.into());
+            self
+        }
+
+        /// The PEM file with the private key of [`certificate_file`](Self::certificate_file).
+        #[must_use]
+        pub fn key_file(mut self, path: impl Into<std::path::PathBuf>) -> Self {
+            self.client.key_file = Some(path.into());
             self
         }
 
@@ -210,8 +178,3 @@ macro_rules! client_setters {
     };
 }
 pub(crate) use client_setters;
-
-/// An option's key with underscores, so that Kafka's habit of dots works too.
-pub(crate) fn normal_key(key: &str) -> String {
-    key.replace(['.', '-'], "_")
-}

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// How a job ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum JobEnd {
     /// Its input ended.
@@ -19,7 +19,7 @@ pub enum JobEnd {
 /// When a checkpoint is discarded.
 ///
 /// By default that is only when newer ones subsume it, so a rerun always finds the last.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CheckpointProperties {
     discard_subsumed: bool,
     discard_finished: bool,

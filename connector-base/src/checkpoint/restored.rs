@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 use futures::{
-    StreamExt, TryStreamExt,
+    Stream, StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
 
@@ -67,7 +67,10 @@ impl RestoredCheckpoint {
     }
 
     /// The same state in pieces of a few megabytes, for one too large to hold at once.
-    pub fn stream(&self, name: &str) -> Option<BoxStream<'static, Result<Bytes>>> {
+    pub fn stream(
+        &self,
+        name: &str,
+    ) -> Option<impl Stream<Item = Result<Bytes>> + Send + Unpin + use<>> {
         Some(self.chunks(&self.checkpoint.stored.operators.get(name)?.state))
     }
 

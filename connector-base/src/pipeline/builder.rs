@@ -65,7 +65,7 @@ impl Pipeline {
     /// A pipeline that reads `source`. A restore finds the source's positions by `name`.
     pub fn named(name: impl Into<String>, source: impl Into<AnySource>) -> Self {
         let settings = Settings {
-            sources: Vec::new(),
+            sources: vec![(name.into(), source.into(), Watermarks::monotonic())],
             reader: SourceReader::builder(),
             producer: Box::new(|builder| builder),
             checkpoints: None,
@@ -76,23 +76,28 @@ impl Pipeline {
             refusal: None,
         };
         let stage = Box::new(Head);
-        Self { settings, stage }.source(name, source)
+        Self { settings, stage }
     }
 }
 
 impl<T: Send + 'static> Pipeline<T> {
-    /// Adds a source. All are read as one stream with one watermark, and pass through every step.
-    pub fn source(mut self, name: impl Into<String>, source: impl Into<AnySource>) -> Self {
-        let named = (name.into(), source.into(), Watermarks::monotonic());
-        self.settings.sources.push(named);
+    /// The event time and watermarks of the source that the pipeline was made with. Default:
+    /// [monotonic](Watermarks::monotonic), and not aligned.
+    pub fn watermarks(mut self, watermarks: Watermarks) -> Self {
+        self.settings.sources[0].2 = watermarks;
         self
     }
 
-    /// The event time and watermarks of the source that was added last. Default: monotonic.
-    pub fn watermarks(mut self, watermarks: Watermarks) -> Self {
-        if let Some(last) = self.settings.sources.last_mut() {
-            last.2 = watermarks;
-        }
+    /// Adds a source with watermarks of its own. All sources are read as one stream with one
+    /// watermark, and pass through every step.
+    pub fn source(
+        mut self,
+        name: impl Into<String>,
+        source: impl Into<AnySource>,
+        watermarks: Watermarks,
+    ) -> Self {
+        let named = (name.into(), source.into(), watermarks);
+        self.settings.sources.push(named);
         self
     }
 

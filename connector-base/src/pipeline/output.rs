@@ -63,9 +63,8 @@ impl Output {
         };
         // If the producer itself is sound, it has refused the record at the front.
         self.queue(&mut VecDeque::new()).await?;
-        let refused = records.front();
-        Err(match refused.and_then(|it| it.split().zip(it.position())) {
-            Some((split, position)) => error.context(format!("at {position}")).in_split(split),
+        Err(match records.front() {
+            Some(refused) => refused.locate(error),
             None => error,
         })
     }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use connector_base::{Bytes, ErrorKind, Header, Record, Result, Timestamp};
-use connector_file::{FileSource, FileSourceConfig, Format, watermark};
+use connector_file::{FileSource, Format, watermark};
 use tempfile::tempdir;
 
 use crate::read;
@@ -171,7 +171,7 @@ async fn a_config_gives_the_source() {
     fs::write(folder.path().join("f"), r#"{"value":"a"}"#).unwrap();
     let config =
         serde_json::json!({"path": folder.path(), "format": "records", "line_limit": "1KiB"});
-    let config: FileSourceConfig = serde_json::from_value(config).unwrap();
-    assert_eq!(read(config.into()).await.unwrap(), [Record::new("a")]);
-    assert!(serde_json::from_str::<FileSourceConfig>(r#"{"path":"a","formt":"lines"}"#).is_err());
+    let config: FileSource = serde_json::from_value(config).unwrap();
+    assert_eq!(read(config).await.unwrap(), [Record::new("a")]);
+    assert!(serde_json::from_str::<FileSource>(r#"{"path":"a","formt":"lines"}"#).is_err());
 }

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use connector_base::{ErrorKind, Result, source::Snapshot};
-use connector_file::{FileSource, Line};
+use connector_file::{FilePosition, FileSource};
 use tempfile::tempdir;
 
 use crate::{append, describe, drain, gzip, reader, utf16};
@@ -142,7 +142,7 @@ async fn the_stored_position_of_version_1_is_kept() {
     let folder = tempdir().unwrap();
     append(&folder.path().join("f"), "123456789");
     let records = crate::read(FileSource::new(folder.path())).await.unwrap();
-    let line = records[0].position_as::<Line>().unwrap();
+    let line = records[0].position_as::<FilePosition>().unwrap();
     assert_eq!(serde_json::to_string(line).unwrap(), stored);
-    assert_eq!(serde_json::from_str::<Line>(stored).unwrap(), *line);
+    assert_eq!(serde_json::from_str::<FilePosition>(stored).unwrap(), *line);
 }

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use connector_base::{ErrorKind, Result};
+use connector_base::{ErrorKind, Result, blocking::offload_detached};
 use rdkafka::{
     bindings as sys,
     types::{RDKafkaAdminOp as Op, RDKafkaResourceType},
@@ -18,7 +18,6 @@ use tokio::sync::Notify;
 use super::{
     Client, Code, Failure,
     client::TIMEOUT,
-    detached,
     events::outcome,
     handle::{Complaint, Event, Owned, Queue, array, c_string, elements, millis, text},
 };
@@ -165,7 +164,7 @@ impl Client {
         }
         let handle = self.handle.clone();
         // SAFETY: the client is valid, and the metadata is ours and owns the names.
-        let list = detached(move || unsafe {
+        let list = offload_detached(move || unsafe {
             let (mut all, timeout) = (ptr::null(), millis(TIMEOUT));
             let code = sys::rd_kafka_metadata(handle.get(), 1, ptr::null_mut(), &mut all, timeout);
             Failure::check(code, String::new)?;

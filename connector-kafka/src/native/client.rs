@@ -13,7 +13,6 @@ use rdkafka::{
     ClientConfig, bindings as sys, config::NativeClientConfig, error::KafkaError,
     types::RDKafkaType,
 };
-use tokio::sync::oneshot;
 
 use super::{
     Failure, Observer, Topic,
@@ -209,16 +208,4 @@ impl Client {
             _ => error,
         }
     }
-}
-
-/// Runs a call that blocks. It gets a thread of its own, since a runtime that shuts down would wait
-/// for its blocking pool.
-pub(crate) async fn detached<T: Send + 'static>(
-    call: impl FnOnce() -> T + Send + 'static,
-) -> Result<T> {
-    let (sender, receiver) = oneshot::channel();
-    let thread = std::thread::Builder::new().name("kafka-call".into());
-    thread.spawn(move || drop(sender.send(call())))?;
-    let panicked = |_| Error::new(ErrorKind::Other, "a call to librdkafka panicked");
-    receiver.await.map_err(panicked)
 }

@@ -15,7 +15,7 @@ mod produce;
 mod traffic;
 
 pub(crate) use admin::{TopicInfo, settled};
-pub(crate) use client::{Client, Config, Kind, detached};
+pub(crate) use client::{Client, Config, Kind};
 pub(crate) use consume::{Message, PartitionQueue};
 pub(crate) use events::Observer;
 pub(crate) use failure::{Code, Failure};

@@ -12,7 +12,6 @@ use std::{
     io::BufReader,
     num::NonZeroU16,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use connector_base::{Error, ErrorKind, Result, Secret};
@@ -62,19 +61,8 @@ impl Options {
         self.entries.push(Entry::File(file));
     }
 
-    pub(crate) fn wrong(&mut self, message: impl Into<String>) {
-        self.entries.push(Entry::Wrong(refuse(message)));
-    }
-
-    /// Sets `field` from an option such as `500ms`.
-    pub(crate) fn duration(&mut self, key: &str, text: &str, field: &mut Duration) {
-        let parsed = text.parse::<jiff::SignedDuration>().ok();
-        match parsed.and_then(|duration| duration.try_into().ok()) {
-            Some(duration) => *field = duration,
-            None => self.wrong(format!(
-                "{key} is {text:?}; use a duration such as 500ms or 1m"
-            )),
-        }
+    pub(crate) fn wrong(&mut self, mistake: Error) {
+        self.entries.push(Entry::Wrong(mistake));
     }
 
     /// Reads the files, translates Java's names and checks every setting.
@@ -85,16 +73,11 @@ impl Options {
             values.insert(key.to_owned(), value);
         };
         for entry in &self.entries {
-            let file = match entry {
-                Entry::Pair(key, path) if key == "properties.file" => Path::new(path.expose()),
-                Entry::Pair(key, value) => {
-                    set(key, value.expose());
-                    continue;
-                }
-                Entry::File(path) => path,
+            match entry {
+                Entry::Pair(key, value) => set(key, value.expose()),
+                Entry::File(path) => read_properties(path, &mut set)?,
                 Entry::Wrong(error) => return Err(error.clone()),
-            };
-            read_properties(file, &mut set)?;
+            }
         }
         let address = address(&self.address, values.remove("bootstrap.servers"))?;
         java::translate_login(&mut values, self.tokens.is_some())?;
@@ -136,7 +119,9 @@ fn address(given: &str, option: Option<String>) -> Result<String> {
             "a Kafka address takes no credentials; set `sasl.username` and `sasl.password`",
         ));
     }
-    let servers: Vec<_> = address.split(',').map(str::trim).collect();
+    // The tool's spelling of an endpoint.
+    let servers = address.strip_prefix("kafka://").unwrap_or(&address);
+    let servers: Vec<_> = servers.split(',').map(str::trim).collect();
     let is_server = |server: &&str| {
         let server = server.split_once("://").map_or(*server, |(_, rest)| rest);
         let (host, port) = match server.rsplit_once(':') {

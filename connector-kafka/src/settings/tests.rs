@@ -135,6 +135,7 @@ fn addresses_are_checked() {
     for good in ["a", "a:1, b:2", "[::1]:9092", "[::1]", "SSL://a:9093"] {
         assert_eq!(resolve(good).unwrap().address(), good.replace(' ', ""));
     }
+    assert_eq!(resolve("kafka://a:1,b:2").unwrap().address(), "a:1,b:2");
     for bad in [
         "",
         "a:",

@@ -1,15 +1,15 @@
 //! The settings of a sink.
 
-use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+use std::{fmt, path::PathBuf, str::FromStr, sync::Arc, time::Duration};
 
 use connector_base::{
-    Record, Result, async_trait,
+    Error, Record, Result, async_trait, config,
     sink::{Sink, SinkClient},
 };
 use serde::Deserialize;
 
 use super::client::Client;
-use crate::settings::{OAuthToken, Options, TokenSource};
+use crate::settings::{OAuthToken, Options, TokenSource, refuse};
 
 /// Writes records to a Kafka topic, in order for each key.
 ///
@@ -23,7 +23,19 @@ use crate::settings::{OAuthToken, Options, TokenSource};
 ///     .compression(Compression::Zstd)
 ///     .exactly_once("billing");
 /// ```
-#[derive(Debug, Clone)]
+///
+/// Serde reads one from a map of `address`, `topic`, the setters' keys of
+/// [`option`](Self::option), and `options` with the native ones. Any other key is an error.
+///
+/// ```
+/// let sink: connector_kafka::KafkaSink = serde_json::from_str(
+///     r#"{"address": "localhost:9092", "topic": "invoices", "compression": "zstd",
+///         "options": {"security.protocol": "SSL"}}"#,
+/// )?;
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "crate::config::SinkConfig")]
 pub struct KafkaSink {
     pub(super) options: Options,
     pub(super) topic: String,
@@ -46,7 +58,7 @@ impl<T> fmt::Debug for Choice<T> {
 }
 
 /// How batches of records are compressed.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Compression {
@@ -63,7 +75,37 @@ pub enum Compression {
     Zstd,
 }
 
+impl Compression {
+    const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Gzip => "gzip",
+            Self::Snappy => "snappy",
+            Self::Lz4 => "lz4",
+            Self::Zstd => "zstd",
+        }
+    }
+}
+
+impl FromStr for Compression {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let named = |it: &Self| text.eq_ignore_ascii_case(it.name());
+        Self::ALL.into_iter().find(named).ok_or_else(|| {
+            refuse(format!(
+                "{text:?} is not a compression: use none, gzip, snappy, lz4 or zstd"
+            ))
+        })
+    }
+}
+
 impl KafkaSink {
+    pub(crate) const KEYS: &str =
+        "exactly_once, progress_topic, linger, compression, properties_file";
+
     /// Writes to `topic`, which must exist, at `address`: `host:port`, or several separated by commas.
     pub fn new(address: impl Into<String>, topic: impl Into<String>) -> Self {
         Self {
@@ -80,12 +122,18 @@ impl KafkaSink {
     /// `read_committed` sees each record once, whatever crashes.
     ///
     /// `id` is the `transactional.id`. It belongs to one job and its checkpoints: a second instance
-    /// fences the first. The job records its commits in the topic `connector-progress-ID`, which
-    /// is created if need be. The option `progress.topic` names another.
+    /// fences the first.
     #[must_use]
     pub fn exactly_once(mut self, id: impl Into<String>) -> Self {
         self.transactional_id = Some(id.into());
         self
+    }
+
+    /// The topic in which an [exactly-once](Self::exactly_once) job records its commits. It is
+    /// created if need be. Default: `connector-progress-ID`.
+    #[must_use]
+    pub fn progress_topic(self, topic: impl Into<String>) -> Self {
+        self.option("progress_topic", topic.into())
     }
 
     /// Chooses each record's topic, which must exist. `None` means the sink's own.
@@ -109,40 +157,57 @@ impl KafkaSink {
     }
 
     /// How long a record may wait for others to share its batch. A flush waits out at most 5 ms of
-    /// it. Default: 5 ms. The option is `linger`.
+    /// it. Default: 5 ms.
     #[must_use]
     pub fn linger(mut self, linger: Duration) -> Self {
         self.linger = linger;
         self
     }
 
-    /// How batches are compressed. Default: not at all. The option is `compression.type`.
+    /// How batches are compressed. Default: not at all. It is the native `compression.type`.
     #[must_use]
     pub fn compression(self, compression: Compression) -> Self {
-        let name = match compression {
-            Compression::None => "none",
-            Compression::Gzip => "gzip",
-            Compression::Snappy => "snappy",
-            Compression::Lz4 => "lz4",
-            Compression::Zstd => "zstd",
-        };
-        self.option("compression.type", name)
+        self.option("compression", compression.name())
     }
 
-    /// Sets a native client setting, by librdkafka's name or Java's. A later one overrides an
-    /// earlier. One that is unknown, or would break a guarantee, is an error at connect.
+    /// Gives a setting as text. A later one overrides an earlier.
+    ///
+    /// A key is a setter's name: `exactly_once`, `progress_topic`, `linger`, `compression` or
+    /// `properties_file`.
+    ///
+    /// Any other key is a native client setting, by librdkafka's name or Java's. One that is
+    /// unknown, has a wrong value or would break a guarantee is an error at connect.
     #[must_use]
-    pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        let (key, value) = (key.into(), value.into());
-        match key.as_str() {
-            "linger" => self.options.duration(&key, &value, &mut self.linger),
-            _ => self.options.set(key, value),
+    pub fn option(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        let (key, text) = (key.as_ref(), value.as_ref());
+        match self.set(key, text) {
+            Ok(true) => {}
+            Ok(false) => self.options.set(key, text),
+            Err(mistake) => self.options.wrong(mistake),
         }
         self
     }
 
+    /// Applies an option unless it is a native one, and says whether it did.
+    pub(crate) fn set(&mut self, key: &str, text: &str) -> Result<bool> {
+        config::with_key("Kafka", key, |key| self.set_normal(key, text))
+    }
+
+    fn set_normal(&mut self, key: &str, text: &str) -> Result<bool> {
+        match key {
+            "exactly_once" => self.transactional_id = Some(text.to_owned()),
+            "progress_topic" => self.options.set(key, text),
+            "linger" => self.linger = config::duration(text)?,
+            "compression" => self
+                .options
+                .set("compression.type", text.parse::<Compression>()?.name()),
+            "properties_file" => self.options.include(text.into()),
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
     /// Takes [options](Self::option) from a Java properties file, which is read at connect.
-    /// The option is `properties.file`.
     #[must_use]
     pub fn properties_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.options.include(path.into());

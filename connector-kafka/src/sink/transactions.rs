@@ -12,7 +12,9 @@ use std::{
     time::Duration,
 };
 
-use connector_base::{Error, ErrorKind, Result, async_trait, sink::Transactions};
+use connector_base::{
+    Error, ErrorKind, Result, async_trait, blocking::offload_detached, sink::Transactions,
+};
 
 use super::{
     KafkaSink,
@@ -20,7 +22,7 @@ use super::{
     progress::{self, Marker, State, VERSION},
 };
 use crate::{
-    native::{Client, Code, Config, Failure, Kind, Topic, TopicInfo, detached},
+    native::{Client, Code, Config, Failure, Kind, Topic, TopicInfo},
     settings::{Settings, check_topic_name, refuse},
     source::TopicId,
 };
@@ -52,12 +54,12 @@ impl ExactlyOnce {
         let name = match (sink.transactional_id.as_deref(), given) {
             (None, None) => return Ok(None),
             (None, Some(_)) => {
-                return Err(refuse("progress.topic is set, but exactly-once is off"));
+                return Err(refuse("progress_topic is set, but exactly-once is off"));
             }
             (Some(""), _) => return Err(refuse("the id for exactly-once is empty; name the job")),
             (Some(id), given) => given.unwrap_or_else(|| format!("connector-progress-{id}")),
         };
-        let advice = "choose another id for exactly-once, or set the option progress.topic";
+        let advice = "choose another id for exactly-once, or set progress_topic";
         check_topic_name(&name).map_err(|error| error.context(advice))?;
         if name == sink.topic {
             return Err(refuse(format!(
@@ -96,7 +98,7 @@ impl ExactlyOnce {
     ) -> Result<Result<(), Failure>> {
         let writer = self.writer.clone();
         tokio::select! {
-            result = detached(move || call(&writer.producer)) => result,
+            result = offload_detached(move || call(&writer.producer)) => result,
             refusal = self.writer.producer.refused() => Err(refusal),
         }
     }

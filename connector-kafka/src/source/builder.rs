@@ -8,13 +8,14 @@ use std::{
 };
 
 use connector_base::{
-    Result, Start, Stop, async_trait,
+    Result, Start, Stop, async_trait, config,
     source::{Source, SourceClient, SourceContext, Split},
 };
 use regex::Regex;
+use serde::Deserialize;
 
 use super::{KafkaPartition, KafkaPosition, ReadPath, client::Client};
-use crate::settings::{OAuthToken, Options, TokenSource};
+use crate::settings::{OAuthToken, Options, TokenSource, refuse};
 
 /// Reads Kafka topics, with a split for each partition.
 ///
@@ -29,7 +30,19 @@ use crate::settings::{OAuthToken, Options, TokenSource};
 ///     .group("billing")
 ///     .option("security.protocol", "SSL");
 /// ```
-#[derive(Debug, Clone)]
+///
+/// Serde reads one from a map of `address`, `topics`, `start`, `stop`, the setters' keys of
+/// [`option`](Self::option), and `options` with the native ones. Any other key is an error.
+///
+/// ```
+/// let source: connector_kafka::KafkaSource = serde_json::from_str(
+///     r#"{"address": "localhost:9092", "topics": ["orders"], "group": "billing",
+///         "options": {"security.protocol": "SSL"}}"#,
+/// )?;
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "crate::config::SourceConfig")]
 pub struct KafkaSource {
     pub(super) options: Options,
     pub(super) topics: Topics,
@@ -54,6 +67,9 @@ impl Topics {
 }
 
 impl KafkaSource {
+    pub(crate) const KEYS: &str = "pattern, start_from, group, start_from_group, \
+        discovery_interval, skip_lost_records, read_path, properties_file";
+
     /// Reads `topics` from the cluster at `address`: `host:port`, or several separated by commas.
     pub fn new(
         address: impl Into<String>,
@@ -87,23 +103,26 @@ impl KafkaSource {
         self
     }
 
-    /// The offset of the first record to read from one partition, when there is no checkpoint.
+    /// With no checkpoint, reads one partition, such as `orders-3`, from the record at `offset` on.
     /// It overrides the group's offset and [`start`](Self::start).
     #[must_use]
-    pub fn start_offset(mut self, topic: impl Into<String>, partition: i32, offset: i64) -> Self {
-        self.start_offsets.insert((topic.into(), partition), offset);
+    pub fn start_from(mut self, split: impl Into<String>, offset: i64) -> Self {
+        match partition_named(&split.into()) {
+            Ok(partition) => drop(self.start_offsets.insert(partition, offset)),
+            Err(mistake) => self.options.wrong(mistake),
+        }
         self
     }
 
     /// Commits offsets to this consumer group after each checkpoint, so that lag monitors work.
-    /// The option is `group.id`.
+    /// It is the native setting `group.id`.
     #[must_use]
     pub fn group(self, group: impl Into<String>) -> Self {
-        self.option("group.id", group)
+        self.option("group.id", group.into())
     }
 
     /// With no checkpoint, starts from the offsets that the [group](Self::group) has committed.
-    /// A partition that has none follows [`start`](Self::start). The option is `start_from_group`.
+    /// A partition that has none follows [`start`](Self::start).
     #[must_use]
     pub fn start_from_group(self, enabled: bool) -> Self {
         self.option("start_from_group", enabled.to_string())
@@ -114,13 +133,12 @@ impl KafkaSource {
     /// A time that is still to come ends each partition at its first record of that time or later,
     /// or once the time has passed on this machine's clock and the partition is caught up.
     #[must_use]
-    pub fn stop(mut self, stop: Stop) -> Self {
-        self.stop = Some(stop);
+    pub fn stop(mut self, stop: impl Into<Option<Stop>>) -> Self {
+        self.stop = stop.into();
         self
     }
 
-    /// How often to look for new topics and partitions. Default: 30 seconds. The option is
-    /// `discovery_interval`.
+    /// How often to look for new topics and partitions. Default: 30 seconds.
     #[must_use]
     pub fn discovery_interval(mut self, interval: Duration) -> Self {
         self.discovery_interval = interval;
@@ -128,13 +146,13 @@ impl KafkaSource {
     }
 
     /// Logs, counts and reads past records that were deleted before they were read. By default they
-    /// are an error of kind `DataLoss`. The option is `skip_lost_records`.
+    /// are an error of kind `DataLoss`.
     #[must_use]
     pub fn skip_lost_records(self, enabled: bool) -> Self {
         self.option("skip_lost_records", enabled.to_string())
     }
 
-    /// Which client fetches records. Default: [`ReadPath::Auto`]. The option is `read.path`.
+    /// Which client fetches records. Default: [`ReadPath::Auto`].
     #[must_use]
     pub fn read_path(self, path: ReadPath) -> Self {
         let path = match path {
@@ -142,31 +160,64 @@ impl KafkaSource {
             ReadPath::Direct => "direct",
             ReadPath::Librdkafka => "librdkafka",
         };
-        self.option("read.path", path)
+        self.option("read_path", path)
     }
 
-    /// Sets a native client setting, by librdkafka's name or Java's. A later one overrides an
-    /// earlier. One that is unknown, or would break a guarantee, is an error at connect.
+    /// Gives a setting as text. A later one overrides an earlier.
+    ///
+    /// A key is `pattern`, which stands for [`matching`](Self::matching), or a setter's name:
+    /// `start_from` (as `SPLIT=OFFSET,...`), `group`, `start_from_group`, `discovery_interval`,
+    /// `skip_lost_records`, `read_path` or `properties_file`.
+    ///
+    /// Any other key is a native client setting, by librdkafka's name or Java's. One that is
+    /// unknown, has a wrong value or would break a guarantee is an error at connect.
     #[must_use]
-    pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        let (key, value) = (key.into(), value.into());
-        match (key.as_str(), &self.topics) {
-            ("discovery_interval", _) => {
-                self.options
-                    .duration(&key, &value, &mut self.discovery_interval);
-            }
-            ("pattern", Topics::Named(names)) if !names.is_empty() => {
-                self.options
-                    .wrong("a Kafka source takes topics or a pattern, not both");
-            }
-            ("pattern", _) => self.topics = Topics::matching(value),
-            _ => self.options.set(key, value),
+    pub fn option(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        let (key, text) = (key.as_ref(), value.as_ref());
+        match self.set(key, text) {
+            Ok(true) => {}
+            Ok(false) => self.options.set(key, text),
+            Err(mistake) => self.options.wrong(mistake),
         }
         self
     }
 
+    /// Applies an option unless it is a native one, and says whether it did.
+    pub(crate) fn set(&mut self, key: &str, text: &str) -> Result<bool> {
+        config::with_key("Kafka", key, |key| self.set_normal(key, text))
+    }
+
+    fn set_normal(&mut self, key: &str, text: &str) -> Result<bool> {
+        match key {
+            "pattern" => match &self.topics {
+                Topics::Named(names) if !names.is_empty() => {
+                    return Err(refuse("a source takes topics or a pattern, not both"));
+                }
+                _ => self.topics = Topics::matching(text.to_owned()),
+            },
+            "start_from" => {
+                for (split, offset) in config::split_positions(text)? {
+                    let offset = config::parse(offset, "an offset")?;
+                    self.start_offsets.insert(partition_named(split)?, offset);
+                }
+            }
+            "discovery_interval" => self.discovery_interval = config::duration(text)?,
+            "properties_file" => self.options.include(text.into()),
+            // These take their place among the native settings, since a properties file may have them.
+            "group" => self.options.set("group.id", text),
+            "start_from_group" | "skip_lost_records" => {
+                self.options.set(key, config::flag(text)?.to_string());
+            }
+            "read_path" => {
+                text.parse::<ReadPath>()?;
+                self.options.set(key, text);
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
     /// Takes [options](Self::option) from a Java properties file, which is read at connect.
-    /// The option is `properties.file`.
     #[must_use]
     pub fn properties_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.options.include(path.into());
@@ -182,6 +233,12 @@ impl KafkaSource {
         self.options.tokens = Some(TokenSource::new(callback));
         self
     }
+}
+
+fn partition_named(split: &str) -> Result<(String, i32)> {
+    let parts = split.rsplit_once('-');
+    let parts = parts.and_then(|(topic, number)| Some((topic.to_owned(), number.parse().ok()?)));
+    parts.ok_or_else(|| refuse(format!("{split:?} is not a partition like orders-3")))
 }
 
 #[async_trait]

@@ -12,7 +12,7 @@ use super::KafkaSource;
 use crate::settings::Settings;
 
 /// Which client fetches records. Both give the same records, errors and checkpoints.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ReadPath {
@@ -35,7 +35,7 @@ impl FromStr for ReadPath {
             "librdkafka" => Ok(Self::Librdkafka),
             _ => Err(Error::new(
                 ErrorKind::Config,
-                format!("read.path is {text:?}; use auto, direct or librdkafka"),
+                format!("{text:?} is not a read path: use auto, direct or librdkafka"),
             )),
         }
     }

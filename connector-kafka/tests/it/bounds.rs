@@ -112,7 +112,7 @@ async fn given_offsets_override_the_start(path: ReadPath) {
     let at = |partition, offset| -> KafkaSource {
         topic
             .bounded(path)
-            .start_offset(&topic.name, partition, offset)
+            .start_from(format!("{}-{partition}", topic.name), offset)
     };
     assert_eq!(sorted(&read(reader(at(0, 3))).await.unwrap()), [3, 4, 5, 6]);
     assert_eq!(

@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 
 use connector_kafka::{
-    KafkaSink, KafkaSinkConfig, KafkaSource, KafkaSourceConfig,
+    Compression, KafkaSink, KafkaSource,
     base::{Error, ErrorKind, sink::Sink},
 };
 use serde_json::json;
@@ -52,6 +52,8 @@ async fn a_bad_option_is_named_before_any_connection() {
         ("discovery_interval", "-1s"),
         ("group.id", ""),
         ("pattern", "a.*"),
+        ("start_from", "orders=1"),
+        ("start-from", "orders-0=first"),
     ] {
         assert_error(
             &source_error(source().option(key, value)).await,
@@ -70,7 +72,8 @@ async fn a_bad_option_is_named_before_any_connection() {
         ("linger", "soon"),
         ("acks", "1"),
         ("enable.idempotence", "false"),
-        ("progress.topic", "progress"),
+        ("progress_topic", "progress"),
+        ("compression", "rar"),
     ] {
         let sink = KafkaSink::new(closed_port(), "orders").option(key, value);
         assert_error(&sink_error(sink).await, ErrorKind::Config, &[key]);
@@ -93,15 +96,48 @@ async fn a_bad_topic_name_is_refused() {
 async fn configs_become_a_working_source_and_sink() {
     let topic = Topic::create(1).await;
     let sink = json!({"address": topic.address, "topic": topic.name, "compression": "lz4", "linger": "20ms"});
-    let sink: KafkaSinkConfig = serde_json::from_value(sink).unwrap();
-    write(sink.into(), numbered(0..3)).await.unwrap();
+    let sink: KafkaSink = serde_json::from_value(sink).unwrap();
+    write(sink, numbered(0..3)).await.unwrap();
     let mut source = json!({
         "address": topic.address, "pattern": topic.name, "stop": "latest", "read_path": "librdkafka",
-        "start_offsets": [{"topic": topic.name, "partition": 0, "offset": 1}],
+        "start_from": format!("{}-0=1", topic.name), "skip_lost_records": true,
         "options": {"client.id": "configured"},
     });
-    let config: KafkaSourceConfig = serde_json::from_value(source.clone()).unwrap();
-    assert_eq!(numbers(&read(reader(config.into())).await.unwrap()), [1, 2]);
+    let config: KafkaSource = serde_json::from_value(source.clone()).unwrap();
+    assert_eq!(numbers(&read(reader(config)).await.unwrap()), [1, 2]);
     source["stopp"] = "latest".into();
-    assert!(serde_json::from_value::<KafkaSourceConfig>(source).is_err());
+    assert!(serde_json::from_value::<KafkaSource>(source).is_err());
+}
+
+#[test]
+fn a_config_takes_native_settings_only_as_options() {
+    let read = |rest: &str| {
+        serde_json::from_str::<KafkaSink>(&format!(r#"{{"address": "a", "topic": "t", {rest}}}"#))
+    };
+    let sink = read(r#""options": {"sasl.password": "hunter2", "batch.size": 100}"#).unwrap();
+    assert!(!format!("{sink:?}").contains("hunter2"));
+    let error = read(r#""sasl.password": "hunter2""#)
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.contains("`options`") && !error.contains("hunter2"),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_setter_an_option_and_a_config_key_are_the_same() {
+    let sink = || KafkaSink::new("a", "t");
+    let by_setter = sink()
+        .exactly_once("job")
+        .progress_topic("p")
+        .compression(Compression::Zstd);
+    let by_text = sink()
+        .option("exactly-once", "job")
+        .option("progress.topic", "p")
+        .option("compression", "zstd");
+    let config = r#"{"address": "a", "topic": "t", "exactly_once": "job", "progress_topic": "p", "compression": "zstd"}"#;
+    for same in [by_text, serde_json::from_str(config).unwrap()] {
+        assert_eq!(format!("{same:?}"), format!("{by_setter:?}"));
+    }
 }

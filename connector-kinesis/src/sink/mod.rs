@@ -14,9 +14,10 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use connector_base::{
-    ByteSize, Error, ErrorKind, Record, Result,
+    ByteSize, Error, ErrorKind, Record, Result, config,
     sink::{Sink, SinkClient},
 };
+use serde::Deserialize;
 
 use self::{
     rate::Rates,
@@ -24,9 +25,11 @@ use self::{
 };
 use crate::{
     connection::{Connection, connection_setters},
-    options,
     stream::StreamId,
 };
+
+const KEYS: &str = "aggregate, ordered, linger, default_partition_key, base64_keys, \
+    shard_records_per_second, shard_bytes_per_second";
 
 /// Writes to Kinesis at least once, within each shard's rate limit and in order per key.
 ///
@@ -39,7 +42,18 @@ use crate::{
 ///
 /// let sink = KinesisSink::new("orders").region("eu-west-1").aggregate(true);
 /// ```
-#[derive(Debug, Clone)]
+///
+/// Serde reads one from a map of `stream` and the keys of
+/// [`option`](Self::option). Any other key is an error.
+///
+/// ```
+/// let sink: connector_kinesis::KinesisSink = serde_json::from_str(
+///     r#"{"stream": "orders", "region": "eu-west-1", "aggregate": true}"#,
+/// )?;
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "crate::config::SinkConfig")]
 pub struct KinesisSink {
     stream: String,
     connection: Connection,
@@ -49,7 +63,7 @@ pub struct KinesisSink {
     aggregate: bool,
     ordered: bool,
     /// The first wrong option, reported at connect.
-    wrong_option: Option<Error>,
+    mistake: Option<Error>,
 }
 
 impl KinesisSink {
@@ -63,7 +77,7 @@ impl KinesisSink {
             linger: Duration::from_millis(100),
             aggregate: false,
             ordered: true,
-            wrong_option: None,
+            mistake: None,
         }
     }
 
@@ -160,44 +174,42 @@ impl KinesisSink {
         self
     }
 
-    /// A setting as text. An unknown key or a wrong value is an error at connect.
+    /// Gives a setting as text. An unknown key or a wrong value is an error at connect.
     ///
-    /// The keys are `aggregate`, `ordered`, `linger`, `default_partition_key`, `base64_keys`,
-    /// `shard_records_per_second`, `shard_bytes_per_second`, `region`, `endpoint`, `profile` and
-    /// `request_timeout`.
+    /// A key is a setter's name: `aggregate`, `ordered`, `linger`, `default_partition_key`,
+    /// `base64_keys`, `shard_records_per_second`, `shard_bytes_per_second`, `region`, `endpoint`,
+    /// `profile` or `request_timeout`.
     #[must_use]
-    pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        if let Err(error) = self.set_option(&options::normalize(&key.into()), &value.into()) {
-            self.wrong_option.get_or_insert(error);
-        }
+    pub fn option(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        let result = self.set(key.as_ref(), value.as_ref());
+        self.mistake = self.mistake.or(result.err());
         self
     }
 
-    fn set_option(&mut self, key: &str, value: &str) -> Result<()> {
+    pub(crate) fn set(&mut self, key: &str, text: &str) -> Result<()> {
+        config::with_key("Kinesis", key, |key| self.set_normal(key, text))
+    }
+
+    fn set_normal(&mut self, key: &str, text: &str) -> Result<()> {
         match key {
-            "aggregate" => self.aggregate = options::flag(key, value)?,
-            "ordered" => self.ordered = options::flag(key, value)?,
-            "linger" => self.linger = options::duration(key, value)?,
-            "default_partition_key" => self.routing.default_key = Some(value.into()),
-            "base64_keys" => self.routing.base64_keys = options::flag(key, value)?,
+            "aggregate" => self.aggregate = config::flag(text)?,
+            "ordered" => self.ordered = config::flag(text)?,
+            "linger" => self.linger = config::duration(text)?,
+            "default_partition_key" => self.routing.default_key = Some(text.into()),
+            "base64_keys" => self.routing.base64_keys = config::flag(text)?,
             "shard_records_per_second" => {
-                self.rates.entries = options::parse(key, value, "a whole number")?;
+                self.rates.entries = config::parse(text, "a whole number")?;
             }
             "shard_bytes_per_second" => {
-                self.rates.bytes = options::parse(key, value, "a size like 500kB")?;
+                self.rates.bytes = config::parse(text, "a size like 500kB")?;
             }
-            _ if self.connection.set_option(key, value)? => {}
-            _ => {
-                let known = "aggregate, ordered, linger, default_partition_key, base64_keys, \
-                             shard_records_per_second, shard_bytes_per_second";
-                return Err(options::unknown(key, known));
-            }
+            _ => self.connection.set(key, text, KEYS)?,
         }
         Ok(())
     }
 
     fn check(&self) -> Result<()> {
-        if let Some(error) = &self.wrong_option {
+        if let Some(error) = &self.mistake {
             return Err(error.clone());
         }
         if self.rates.entries == 0 || self.rates.bytes.as_u64() == 0 {

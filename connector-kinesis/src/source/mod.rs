@@ -16,15 +16,16 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use connector_base::{
-    Error, Result, Start, Stop,
+    Error, ErrorKind, Result, Start, Stop, config,
     source::{Source, SourceClient, SourceContext, Split},
 };
+use serde::Deserialize;
 
 pub use self::position::{KinesisPosition, KinesisShard};
-use crate::{
-    connection::{Connection, connection_setters},
-    options,
-};
+use crate::connection::{Connection, connection_setters};
+
+const KEYS: &str =
+    "fan_out, start_after, poll_interval, discovery_interval, deaggregate, skip_lost_records";
 
 /// Reads a Kinesis stream, parents before children through every split and merge.
 ///
@@ -39,7 +40,18 @@ use crate::{
 ///     .start(Start::Latest)
 ///     .fan_out("billing");
 /// ```
-#[derive(Debug, Clone)]
+///
+/// Serde reads one from a map of `stream`, `start`, `stop` and the keys of
+/// [`option`](Self::option). Any other key is an error.
+///
+/// ```
+/// let source: connector_kinesis::KinesisSource = serde_json::from_str(
+///     r#"{"stream": "orders", "start": "latest", "poll_interval": "1s"}"#,
+/// )?;
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "crate::config::SourceConfig")]
 pub struct KinesisSource {
     stream: String,
     connection: Connection,
@@ -52,7 +64,7 @@ pub struct KinesisSource {
     deaggregate: bool,
     skip_lost_records: bool,
     /// The first wrong option, reported at connect.
-    wrong_option: Option<Error>,
+    mistake: Option<Error>,
 }
 
 impl KinesisSource {
@@ -69,7 +81,7 @@ impl KinesisSource {
             consumer: None,
             deaggregate: true,
             skip_lost_records: false,
-            wrong_option: None,
+            mistake: None,
         }
     }
 
@@ -82,24 +94,21 @@ impl KinesisSource {
         self
     }
 
-    /// Where to start in the given shards, by shard id, when there is no checkpoint.
+    /// With no checkpoint, reads one shard, such as `shardId-000000000003`, from the record after
+    /// `position`.
     ///
-    /// Their ancestors aren't read, and their descendants are read whole. Other shards follow
+    /// Its ancestors aren't read, and its descendants are read whole. Other shards follow
     /// [`start`](Self::start).
     #[must_use]
-    pub fn start_positions(
-        mut self,
-        positions: impl IntoIterator<Item = (impl Into<String>, KinesisPosition)>,
-    ) -> Self {
-        let named = positions.into_iter().map(|(id, at)| (id.into(), at));
-        self.positions.extend(named);
+    pub fn start_after(mut self, split: impl Into<String>, position: KinesisPosition) -> Self {
+        self.positions.insert(split.into(), position);
         self
     }
 
     /// Where to stop. By default the stream is followed for ever.
     #[must_use]
-    pub fn stop(mut self, stop: Stop) -> Self {
-        self.stop = Some(stop);
+    pub fn stop(mut self, stop: impl Into<Option<Stop>>) -> Self {
+        self.stop = stop.into();
         self
     }
 
@@ -144,43 +153,40 @@ impl KinesisSource {
         self
     }
 
-    /// A setting as text. An unknown key or a wrong value is an error at connect.
+    /// Gives a setting as text. An unknown key or a wrong value is an error at connect.
     ///
-    /// The keys are `fan_out`, `skip_lost_records`, `deaggregate`, `start_positions` (as
-    /// `SHARD=POSITION,...`), `poll_interval`, `discovery_interval`, `region`, `endpoint`,
-    /// `profile` and `request_timeout`.
+    /// A key is a setter's name: `fan_out`, `start_after` (as `SPLIT=POSITION,...`),
+    /// `poll_interval`, `discovery_interval`, `deaggregate`, `skip_lost_records`, `region`,
+    /// `endpoint`, `profile` or `request_timeout`.
     #[must_use]
-    pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        if let Err(error) = self.set_option(&options::normalize(&key.into()), &value.into()) {
-            self.wrong_option.get_or_insert(error);
-        }
+    pub fn option(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        let result = self.set(key.as_ref(), value.as_ref());
+        self.mistake = self.mistake.or(result.err());
         self
     }
 
-    fn set_option(&mut self, key: &str, value: &str) -> Result<()> {
+    pub(crate) fn set(&mut self, key: &str, text: &str) -> Result<()> {
+        config::with_key("Kinesis", key, |key| self.set_normal(key, text))
+    }
+
+    fn set_normal(&mut self, key: &str, text: &str) -> Result<()> {
         match key {
             // It would be taken for a name, and register a consumer that is billed by the hour.
-            "fan_out" if matches!(value, "true" | "false") => {
-                return Err(options::wrong(key, value, "a consumer's name or ARN"));
+            "fan_out" if config::flag(text).is_ok() => {
+                let message = format!("{text:?} is not a consumer's name or ARN");
+                return Err(Error::new(ErrorKind::Config, message));
             }
-            "fan_out" => self.consumer = Some(value.into()),
-            "skip_lost_records" => self.skip_lost_records = options::flag(key, value)?,
-            "deaggregate" => self.deaggregate = options::flag(key, value)?,
-            "poll_interval" => self.poll_interval = options::duration(key, value)?,
-            "discovery_interval" => self.discovery_interval = options::duration(key, value)?,
-            "start_positions" => {
-                for pair in value.split(',') {
-                    let wrong = || options::wrong(key, value, "like SHARD=POSITION,...");
-                    let (shard, position) = pair.split_once('=').ok_or_else(wrong)?;
+            "fan_out" => self.consumer = Some(text.into()),
+            "start_after" => {
+                for (shard, position) in config::split_positions(text)? {
                     self.positions.insert(shard.into(), position.parse()?);
                 }
             }
-            _ if self.connection.set_option(key, value)? => {}
-            _ => {
-                let known = "fan_out, skip_lost_records, deaggregate, start_positions, \
-                             poll_interval, discovery_interval";
-                return Err(options::unknown(key, known));
-            }
+            "poll_interval" => self.poll_interval = config::duration(text)?,
+            "discovery_interval" => self.discovery_interval = config::duration(text)?,
+            "deaggregate" => self.deaggregate = config::flag(text)?,
+            "skip_lost_records" => self.skip_lost_records = config::flag(text)?,
+            _ => self.connection.set(key, text, KEYS)?,
         }
         Ok(())
     }
@@ -213,7 +219,7 @@ impl Source for KinesisSource {
         self: Arc<Self>,
         context: SourceContext,
     ) -> Result<Box<dyn SourceClient<Self>>> {
-        if let Some(error) = &self.wrong_option {
+        if let Some(error) = &self.mistake {
             return Err(error.clone());
         }
         Ok(Box::new(client::Client::connect(self, context).await?))

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use aws_smithy_http_client::tls::{self, TlsContext, TrustStore, rustls_provider::CryptoMode};
 use connector_kinesis::{
+    aws_sdk_kinesis,
     base::{ByteSize, ErrorKind, SplitId},
-    sdk,
 };
 use connector_testing::{KinesisStandIn, kinesis_stand_in::Fault};
 
@@ -62,9 +62,9 @@ async fn paused_shards_do_not_stall_another_on_one_http2_connection() {
         .tls_provider(tls::Provider::Rustls(CryptoMode::AwsLc))
         .tls_context(context.unwrap())
         .build_https();
-    let config = sdk::Config::builder().behavior_version_latest();
-    let client = sdk::Client::from_conf(config.http_client(http).build());
-    let builder = reader(rig.source().endpoint(endpoint).client(client));
+    let config = aws_sdk_kinesis::Config::builder().behavior_version_latest();
+    let client = aws_sdk_kinesis::Client::from_conf(config.http_client(http).build());
+    let builder = reader(rig.source().endpoint(endpoint).sdk_client(client));
     let mut reader = builder.buffer(ByteSize::mib(4)).open().await.unwrap();
     run_until(&mut reader, |_| rig.calls("SubscribeToShard").len() == 4).await;
 

@@ -94,9 +94,8 @@ async fn given_positions_leave_out_their_ancestors(mode: Mode) {
     rig.append(LOW, &["descendant"]);
 
     let position: KinesisPosition = last_read.parse().unwrap();
-    let positions = [(KinesisStandIn::shard_id(child), position)];
     let source = rig.bounded().start(Start::Latest);
-    let read = read_all(source.start_positions(positions)).await;
+    let read = read_all(source.start_after(KinesisStandIn::shard_id(child), position)).await;
     assert_eq!(read, ["unread", "descendant"]);
 }
 
@@ -120,7 +119,7 @@ async fn a_position_that_the_stream_lacks_is_refused() {
         (7, ErrorKind::Config, "no such shard"),
         (0, ErrorKind::DataLoss, "belongs to another shard"),
     ] {
-        let source = rig.bounded().option("start_positions", given(shard));
+        let source = rig.bounded().option("start_after", given(shard));
         let error = drain(reader(source)).await.unwrap_err();
         assert_eq!(error.kind(), kind);
         assert!(error.to_string().contains(words), "{error}");

@@ -1,9 +1,9 @@
 //! Settings, and the errors for wrong ones.
 
 use connector_kinesis::{
-    KinesisSink, KinesisSinkConfig, KinesisSource, KinesisSourceConfig,
+    KinesisSink, KinesisSource,
+    aws_sdk_kinesis::config::{BehaviorVersion, Credentials, Region, SharedCredentialsProvider},
     base::{Error, ErrorKind, Producer, Stop},
-    sdk::config::{BehaviorVersion, Credentials, Region, SharedCredentialsProvider},
 };
 use connector_testing::{Kinesis, KinesisStandIn, kinesis_stand_in::Fault};
 use serde_json::json;
@@ -131,9 +131,10 @@ async fn the_users_own_sdk_settings_and_client_are_used() {
     let sink = KinesisSink::new(&arn).sdk_config(&config);
     write(&producer(sink).await, [keyed("k", "a")]).await;
     let retrying = aws_config::retry::RetryConfig::standard();
-    let config = connector_kinesis::sdk::config::Builder::from(&config).retry_config(retrying);
-    let client = connector_kinesis::sdk::Client::from_conf(config.build());
-    let source = KinesisSource::new(arn).client(client);
+    let config =
+        connector_kinesis::aws_sdk_kinesis::config::Builder::from(&config).retry_config(retrying);
+    let client = connector_kinesis::aws_sdk_kinesis::Client::from_conf(config.build());
+    let source = KinesisSource::new(arn).sdk_client(client);
     assert_eq!(read_all(source.clone().stop(Stop::Latest)).await, ["a"]);
 
     let mut once = Some(Fault::Refuse("InternalFailure"));
@@ -146,17 +147,17 @@ async fn configuration_files_convert() {
     let rig = Rig::new(1);
     let (endpoint, region) = (rig.endpoint(), Kinesis::REGION);
     let sink = json!({"stream": STREAM, "endpoint": endpoint, "region": region, "aggregate": true});
-    let sink = KinesisSink::from(serde_json::from_value::<KinesisSinkConfig>(sink).unwrap());
+    let sink = serde_json::from_value::<KinesisSink>(sink).unwrap();
     let sink = sink.credentials(Kinesis::ACCESS_KEY, Kinesis::SECRET_KEY);
     write(&producer(sink).await, numbered(0..5, 5)).await;
 
     let mut source = json!({
         "stream": STREAM, "endpoint": endpoint, "region": region,
-        "stop": "latest", "options": {"deaggregate": "false"},
+        "stop": "latest", "deaggregate": false,
     });
-    let config: KinesisSourceConfig = serde_json::from_value(source.clone()).unwrap();
-    let built = KinesisSource::from(config).credentials(Kinesis::ACCESS_KEY, Kinesis::SECRET_KEY);
+    let config: KinesisSource = serde_json::from_value(source.clone()).unwrap();
+    let built = config.credentials(Kinesis::ACCESS_KEY, Kinesis::SECRET_KEY);
     assert_eq!(read_all(built).await.len(), 1);
     source["steam"] = STREAM.into();
-    assert!(serde_json::from_value::<KinesisSourceConfig>(source).is_err());
+    assert!(serde_json::from_value::<KinesisSource>(source).is_err());
 }

@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use connector_base::{
-    ByteSize, Result, async_trait,
+    ByteSize, Error, Result, async_trait, config,
     sink::{Sink, SinkClient},
 };
+use serde::Deserialize;
 
 use super::{Hashing, client::Client};
 use crate::{
     Compression,
-    settings::{ClientSettings, Mistake, client_setters, duration, normal_key, parse},
+    settings::{ClientSettings, client_setters},
 };
 
 const KEYS: &str = "compression, hashing, linger, batch_records, batch_bytes";
@@ -24,7 +25,18 @@ const KEYS: &str = "compression, hashing, linger, batch_records, batch_bytes";
 ///
 /// let sink = PulsarSink::new("pulsar://localhost:6650", "orders").compression(Compression::Lz4);
 /// ```
-#[derive(Debug, Clone)]
+///
+/// Serde reads one from a map of `address`, `topic` and the keys of
+/// [`option`](Self::option). Any other key is an error.
+///
+/// ```
+/// let sink: connector_pulsar::PulsarSink = serde_json::from_str(
+///     r#"{"address": "pulsar://localhost:6650", "topic": "orders", "compression": "lz4"}"#,
+/// )?;
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "crate::config::SinkConfig")]
 pub struct PulsarSink {
     pub(crate) client: ClientSettings,
     pub(super) topic: String,
@@ -33,23 +45,24 @@ pub struct PulsarSink {
     pub(super) linger: Duration,
     pub(super) batch_records: usize,
     pub(super) batch_bytes: ByteSize,
-    mistake: Mistake,
+    /// The first wrong setting, reported at connect.
+    mistake: Option<Error>,
 }
 
 impl PulsarSink {
-    /// Writes to `topic`, which must exist, in the cluster at `url`, like `pulsar://host:6650`.
+    /// Writes to `topic`, which must exist, in the cluster at `address`, like `pulsar://host:6650`.
     ///
     /// A topic is `name`, `tenant/namespace/name` or `persistent://tenant/namespace/name`.
-    pub fn new(url: impl Into<String>, topic: impl Into<String>) -> Self {
+    pub fn new(address: impl Into<String>, topic: impl Into<String>) -> Self {
         Self {
-            client: ClientSettings::new(url.into()),
+            client: ClientSettings::new(address.into()),
             topic: topic.into(),
             compression: Compression::default(),
             hashing: Hashing::default(),
             linger: Duration::from_millis(5),
             batch_records: 1000,
             batch_bytes: ByteSize::kib(128),
-            mistake: Mistake::default(),
+            mistake: None,
         }
     }
 
@@ -92,24 +105,32 @@ impl PulsarSink {
 
     client_setters!();
 
-    /// Changes a setting by its name, such as `compression`, `token_file` or `ca_file`. An unknown
-    /// key or a wrong value is an error at connect.
+    /// Gives a setting as text. An unknown key or a wrong value is an error at connect.
+    ///
+    /// A key is a setter's name: `compression`, `hashing`, `linger`, `batch_records`, `batch_bytes`,
+    /// `token`, `token_file`, `ca_file`, `certificate_file`, `key_file`, `listener_name`,
+    /// `request_timeout` or `discovery_interval`. For OAuth 2.0 the keys are `oauth2_issuer_url`,
+    /// `oauth2_client_id`, `oauth2_client_secret`, `oauth2_audience` and `oauth2_scope`, and
+    /// `oauth2_credentials_file` for a JSON key file.
     #[must_use]
-    pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        let key = key.into();
-        let result = self.set(&normal_key(&key), &value.into());
-        self.mistake.note(&key, result);
+    pub fn option(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        let result = self.set(key.as_ref(), value.as_ref());
+        self.mistake = self.mistake.or(result.err());
         self
     }
 
-    fn set(&mut self, key: &str, value: &str) -> Result<()> {
+    pub(crate) fn set(&mut self, key: &str, text: &str) -> Result<()> {
+        config::with_key("Pulsar", key, |key| self.set_normal(key, text))
+    }
+
+    fn set_normal(&mut self, key: &str, text: &str) -> Result<()> {
         match key {
-            "compression" => self.compression = value.parse()?,
-            "hashing" => self.hashing = value.parse()?,
-            "linger" => self.linger = duration(value)?,
-            "batch_records" => self.batch_records = parse(value, "a number of records")?,
-            "batch_bytes" => self.batch_bytes = parse(value, "a size like 128KiB")?,
-            _ => self.client.set(key, value, KEYS)?,
+            "compression" => self.compression = text.parse()?,
+            "hashing" => self.hashing = text.parse()?,
+            "linger" => self.linger = config::duration(text)?,
+            "batch_records" => self.batch_records = config::parse(text, "a number of records")?,
+            "batch_bytes" => self.batch_bytes = config::parse(text, "a size like 128KiB")?,
+            _ => self.client.set(key, text, KEYS)?,
         }
         Ok(())
     }
@@ -122,7 +143,7 @@ impl Sink for PulsarSink {
     }
 
     async fn connect(&self) -> Result<Box<dyn SinkClient>> {
-        self.mistake.check()?;
+        self.mistake.clone().map_or(Ok(()), Err)?;
         Ok(Box::new(Client::connect(self.clone()).await?))
     }
 }

@@ -7,7 +7,7 @@ use connector_base::{Error, ErrorKind, Result};
 use serde::Deserialize;
 
 /// How a key chooses its partition. All producers of a topic should agree.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Hashing {

@@ -3,18 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use connector_base::{
-    ByteSize, Error, ErrorKind, Result, Start, Stop, async_trait,
+    ByteSize, Error, ErrorKind, Result, Start, Stop, async_trait, config,
     source::{Source, SourceClient, SourceContext, Split},
 };
+use serde::Deserialize;
 
-use super::{PulsarPosition, client::Client};
+use super::{PulsarPartition, PulsarPosition, client::Client};
 use crate::{
     MessageId,
-    settings::{ClientSettings, Mistake, client_setters, normal_key, parse},
+    settings::{ClientSettings, client_setters},
     topic::{Pattern, Topic},
 };
 
-const KEYS: &str = "subscription, pattern, start_message, skip_lost_records, max_message_size";
+const KEYS: &str = "subscription, pattern, start_from, skip_lost_records, max_message_size";
 
 /// Reads Pulsar topics, with a split for each partition.
 ///
@@ -29,7 +30,18 @@ const KEYS: &str = "subscription, pattern, start_message, skip_lost_records, max
 ///     .subscription("billing")
 ///     .token_file("/run/secrets/pulsar");
 /// ```
-#[derive(Debug, Clone)]
+///
+/// Serde reads one from a map of `address`, `topics`, `start`, `stop` and the keys of
+/// [`option`](Self::option). Any other key is an error.
+///
+/// ```
+/// let source: connector_pulsar::PulsarSource = serde_json::from_str(
+///     r#"{"address": "pulsar://localhost:6650", "topics": ["orders"], "subscription": "billing"}"#,
+/// )?;
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "crate::config::SourceConfig")]
 pub struct PulsarSource {
     pub(crate) client: ClientSettings,
     topics: Result<Topics>,
@@ -39,7 +51,8 @@ pub struct PulsarSource {
     pub(super) subscription: Option<String>,
     pub(super) skip_lost_records: bool,
     pub(super) max_message_size: ByteSize,
-    mistake: Mistake,
+    /// The first wrong setting, reported at connect.
+    mistake: Option<Error>,
 }
 
 #[derive(Debug, Clone)]
@@ -49,30 +62,33 @@ pub(super) enum Topics {
 }
 
 impl PulsarSource {
-    /// Reads `topics` from the cluster at `url`, like `pulsar://host:6650`.
+    /// Reads `topics` from the cluster at `address`, like `pulsar://host:6650`.
     ///
     /// A topic is `name`, `tenant/namespace/name` or `persistent://tenant/namespace/name`. It may be
     /// partitioned or plain, or one partition, like `orders-partition-3`.
     pub fn new(
-        url: impl Into<String>,
+        address: impl Into<String>,
         topics: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
         let topics = topics.into_iter().map(|name| Topic::parse(&name.into()));
-        Self::of(url.into(), topics.collect::<Result<_>>().map(Topics::Named))
+        Self::of(
+            address.into(),
+            topics.collect::<Result<_>>().map(Topics::Named),
+        )
     }
 
     /// Reads every topic of one namespace whose whole name matches a regular expression, now or
     /// later: `orders-.*`, or `tenant/namespace/orders-.*`.
-    pub fn matching(url: impl Into<String>, pattern: impl Into<String>) -> Self {
+    pub fn matching(address: impl Into<String>, pattern: impl Into<String>) -> Self {
         Self::of(
-            url.into(),
+            address.into(),
             Pattern::parse(&pattern.into()).map(Topics::Matching),
         )
     }
 
-    fn of(url: String, topics: Result<Topics>) -> Self {
+    fn of(address: String, topics: Result<Topics>) -> Self {
         Self {
-            client: ClientSettings::new(url),
+            client: ClientSettings::new(address),
             topics,
             start: Start::default(),
             start_messages: Vec::new(),
@@ -80,7 +96,7 @@ impl PulsarSource {
             subscription: None,
             skip_lost_records: false,
             max_message_size: ByteSize::mib(128),
-            mistake: Mistake::default(),
+            mistake: None,
         }
     }
 
@@ -91,13 +107,12 @@ impl PulsarSource {
         self
     }
 
-    /// The first message to read from a plain topic or from one partition, like
-    /// `orders-partition-3`, when there is no checkpoint. It overrides [`start`](Self::start).
+    /// With no checkpoint, reads a plain topic or one partition, such as `orders-partition-3`, from
+    /// the message `id` on. It overrides [`start`](Self::start).
     #[must_use]
-    pub fn start_message(mut self, partition: impl Into<String>, id: MessageId) -> Self {
-        let added =
-            Topic::parse(&partition.into()).map(|topic| self.start_messages.push((topic, id)));
-        self.mistake.note("start_message", added);
+    pub fn start_from(mut self, split: impl Into<String>, id: MessageId) -> Self {
+        let added = Topic::parse(&split.into()).map(|topic| self.start_messages.push((topic, id)));
+        self.mistake = self.mistake.or(added.err());
         self
     }
 
@@ -106,8 +121,8 @@ impl PulsarSource {
     /// A time that is still to come ends each partition at its first message of that time or later,
     /// or once the time has passed on this machine's clock and the partition is caught up.
     #[must_use]
-    pub fn stop(mut self, stop: Stop) -> Self {
-        self.stop = Some(stop);
+    pub fn stop(mut self, stop: impl Into<Option<Stop>>) -> Self {
+        self.stop = stop.into();
         self
     }
 
@@ -138,33 +153,47 @@ impl PulsarSource {
 
     client_setters!();
 
-    /// Changes a setting by its name, such as `subscription`, `token_file` or `ca_file`. An unknown
-    /// key or a wrong value is an error at connect.
+    /// Gives a setting as text. An unknown key or a wrong value is an error at connect.
+    ///
+    /// A key is `pattern`, which stands for [`matching`](Self::matching), or a setter's name:
+    /// `subscription`, `start_from` (as `SPLIT=ID,...`), `skip_lost_records`, `max_message_size`,
+    /// `token`, `token_file`, `ca_file`, `certificate_file`, `key_file`, `listener_name`,
+    /// `request_timeout` or `discovery_interval`. For OAuth 2.0 the keys are `oauth2_issuer_url`,
+    /// `oauth2_client_id`, `oauth2_client_secret`, `oauth2_audience` and `oauth2_scope`, and
+    /// `oauth2_credentials_file` for a JSON key file.
     #[must_use]
-    pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        let key = key.into();
-        let result = self.set(&normal_key(&key), &value.into());
-        self.mistake.note(&key, result);
+    pub fn option(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        let result = self.set(key.as_ref(), value.as_ref());
+        self.mistake = self.mistake.or(result.err());
         self
     }
 
-    fn set(&mut self, key: &str, value: &str) -> Result<()> {
+    pub(crate) fn set(&mut self, key: &str, text: &str) -> Result<()> {
+        config::with_key("Pulsar", key, |key| self.set_normal(key, text))
+    }
+
+    fn set_normal(&mut self, key: &str, text: &str) -> Result<()> {
         match key {
-            "subscription" => self.subscription = Some(value.into()),
-            "pattern" => self.topics = Ok(Topics::Matching(Pattern::parse(value)?)),
-            "start_message" => {
-                let (partition, id) = value.rsplit_once('@').ok_or_else(|| {
-                    Error::new(
-                        ErrorKind::Config,
-                        "write PARTITION@LEDGER:ENTRY[:BATCH_INDEX]",
-                    )
-                })?;
-                self.start_messages
-                    .push((Topic::parse(partition)?, id.parse()?));
+            "subscription" => self.subscription = Some(text.into()),
+            "pattern" => match &self.topics {
+                Ok(Topics::Named(names)) if !names.is_empty() => {
+                    let message = "a source takes topics or a pattern, not both";
+                    return Err(Error::new(ErrorKind::Config, message));
+                }
+                Ok(_) => self.topics = Ok(Topics::Matching(Pattern::parse(text)?)),
+                Err(error) => return Err(error.clone()),
+            },
+            "start_from" => {
+                for (split, id) in config::split_positions(text)? {
+                    self.start_messages
+                        .push((Topic::parse(split)?, id.parse()?));
+                }
             }
-            "skip_lost_records" => self.skip_lost_records = parse(value, "true or false")?,
-            "max_message_size" => self.max_message_size = parse(value, "a size like 256MiB")?,
-            _ => self.client.set(key, value, KEYS)?,
+            "skip_lost_records" => self.skip_lost_records = config::flag(text)?,
+            "max_message_size" => {
+                self.max_message_size = config::parse(text, "a size like 256MiB")?
+            }
+            _ => self.client.set(key, text, KEYS)?,
         }
         Ok(())
     }
@@ -172,7 +201,7 @@ impl PulsarSource {
 
 #[async_trait]
 impl Source for PulsarSource {
-    type Details = ();
+    type Details = PulsarPartition;
     type Position = PulsarPosition;
 
     const POSITION_NAME: &'static str = "message";
@@ -205,7 +234,7 @@ impl Source for PulsarSource {
         self: Arc<Self>,
         context: SourceContext,
     ) -> Result<Box<dyn SourceClient<Self>>> {
-        self.mistake.check()?;
+        self.mistake.clone().map_or(Ok(()), Err)?;
         let topics = self.topics.clone()?;
         if matches!(&topics, Topics::Named(names) if names.is_empty()) {
             return Err(Error::new(

@@ -191,7 +191,9 @@ impl Client {
                 ));
             }
         };
-        Ok(Some(Split::new(name, (), position).with_bound(bound)))
+        Ok(Some(
+            Split::new(name, super::PulsarPartition, position).with_bound(bound),
+        ))
     }
 
     /// Forgets the known splits whose topics matched the pattern and have been deleted.

@@ -11,4 +11,4 @@ mod messages;
 mod position;
 
 pub use builder::PulsarSource;
-pub use position::PulsarPosition;
+pub use position::{PulsarPartition, PulsarPosition};

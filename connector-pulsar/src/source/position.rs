@@ -7,6 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{MessageId, id::EntryId};
 
+/// What a checkpoint keeps about a partition beside its name and position: so far, nothing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PulsarPartition;
+
 /// A place in a partition, just after a message. A record gives its own through
 /// [`position_as`](connector_base::Record::position_as).
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

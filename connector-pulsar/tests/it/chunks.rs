@@ -100,7 +100,7 @@ async fn starting_at_a_later_chunk_is_refused() {
         .unwrap()
         .message_id()
         .unwrap();
-    let from = |id| try_read(topic.bounded().start_message(&topic.name, id));
+    let from = |id| try_read(topic.bounded().start_from(&topic.name, id));
     assert_error(from(last_chunk).await, ErrorKind::Config, "first chunk");
     assert_eq!(
         values(&from(MessageId::new(last_chunk.ledger(), 1)).await.unwrap()),

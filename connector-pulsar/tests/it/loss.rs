@@ -180,7 +180,7 @@ async fn a_start_beyond_the_end_is_an_error() {
         MessageId::new(last.ledger(), 5),
         MessageId::new(last.ledger() + 1_000_000, 0),
     ] {
-        let result = try_read(topic.bounded().start_message(&topic.name, id)).await;
+        let result = try_read(topic.bounded().start_from(&topic.name, id)).await;
         assert_error(result, ErrorKind::DataLoss, "beyond");
     }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use connector_pulsar::{
-    OAuth2, PulsarSink, PulsarSource, PulsarSourceConfig,
+    OAuth2, PulsarSink, PulsarSource,
     base::{ErrorKind, Stop, Timestamp},
 };
 use connector_testing::{Certificates, Private, Pulsar, eventually};
@@ -82,7 +82,8 @@ async fn a_client_certificate_is_an_identity() {
     );
     let source = over_tls(&topic)
         .ca_file(files.ca())
-        .client_certificate(files.client_certificate(), files.client_key());
+        .certificate_file(files.client_certificate())
+        .key_file(files.client_key());
     assert_eq!(values(&read(source).await), ["a"]);
 }
 
@@ -245,14 +246,14 @@ async fn oauth2_credentials_come_from_a_key_file_and_a_wrong_secret_is_not_shown
 
 #[test]
 fn debug_shows_no_secret() {
-    let config = json!({"url": "pulsar://u:hunter2@host", "options": {"token": "hunter2", "tokn": "hunter2"}});
-    let config: PulsarSourceConfig = serde_json::from_value(config).unwrap();
+    let mut config = json!({"address": "pulsar://u:hunter2@host", "token": "hunter2"});
+    let source: PulsarSource = serde_json::from_value(config.clone()).unwrap();
+    let source = source.option("tokn", "hunter2");
+    config["tokn"] = "hunter2".into();
+    let misspelt = serde_json::from_value::<PulsarSource>(config).unwrap_err();
     let sink = PulsarSink::new("host", "a")
         .oauth2(OAuth2::new("https://host", "id", "hunter2"))
         .linger(Duration::ZERO);
-    let shown = format!(
-        "{config:?} {:?} {sink:?}",
-        PulsarSource::from(config.clone())
-    );
+    let shown = format!("{source:?} {misspelt} {sink:?}");
     assert!(!shown.contains("hunter2"), "{shown}");
 }

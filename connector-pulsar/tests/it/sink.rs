@@ -3,7 +3,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use connector_pulsar::{
-    Hashing, PulsarSinkConfig,
+    Hashing,
     base::{ErrorKind, Header, Producer, Record},
 };
 use connector_testing::{Pulsar, eventually, in_time};
@@ -84,14 +84,8 @@ async fn new_partitions_are_used() {
 #[tokio::test]
 async fn records_are_batched_and_a_timer_sends_the_rest() {
     let topic = Topic::plain();
-    let config = json!({"url": topic.server.url(), "topic": topic.name, "linger": "1h", "options": {"batch_records": "100"}});
-    write(
-        serde_json::from_value::<PulsarSinkConfig>(config)
-            .unwrap()
-            .into(),
-        &records(0..250),
-    )
-    .await;
+    let config = json!({"address": topic.server.url(), "topic": topic.name, "linger": "1h", "batch_records": 100});
+    write(serde_json::from_value(config).unwrap(), &records(0..250)).await;
     assert_eq!(entries(&topic), 3);
 
     let producer = Producer::builder(topic.sink()).open().await.unwrap();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use connector_pulsar::{
-    PulsarPosition, PulsarSource, PulsarSourceConfig,
+    PulsarPosition, PulsarSource,
     base::{ByteSize, ErrorKind, Record, Start, Stop, Timestamp},
 };
 use connector_testing::{Pulsar, eventually};
@@ -78,7 +78,7 @@ async fn a_read_starts_at_a_message_id_even_inside_a_batch() {
     for (first, id) in ids.into_iter().enumerate() {
         let source = topic
             .bounded()
-            .option("start_message", format!("{}@{}", topic.name, id));
+            .option("start_from", format!("{}={}", topic.name, id));
         let records = read(source).await;
         assert_eq!(values(&records), strings(first..6));
         assert_eq!(
@@ -221,9 +221,10 @@ async fn wrong_settings_are_named() {
         (
             topic
                 .bounded()
-                .option("start_message", format!("{}@1:2", topic.name)),
+                .option("start_from", format!("{}=1:2", topic.name)),
             "not a plain topic or a partition",
         ),
+        (topic.bounded().option("pattern", "a.*"), "not both"),
         (topic.bounded().ca_file("ca.pem"), "pulsar+ssl://"),
         (
             topic.bounded().token_file("/nonexistent/token"),
@@ -274,12 +275,12 @@ async fn a_host_that_is_down_is_passed_over() {
 async fn a_configuration_file_makes_a_source() {
     let topic = Topic::plain();
     topic.send(["a"]).await;
-    let mut config = json!({"url": topic.server.url(), "topics": [topic.name], "stop": "latest", "subscription": "job"});
-    let parsed: PulsarSourceConfig = serde_json::from_value(config.clone()).unwrap();
-    assert_eq!(values(&read(parsed.into()).await), ["a"]);
+    let mut config = json!({"address": topic.server.url(), "topics": [topic.name], "stop": "latest", "subscription": "job"});
+    let parsed: PulsarSource = serde_json::from_value(config.clone()).unwrap();
+    assert_eq!(values(&read(parsed).await), ["a"]);
     assert_eq!(topic.backlog("job"), 1);
     config["topic"] = "misspelt".into();
-    assert!(serde_json::from_value::<PulsarSourceConfig>(config).is_err());
+    assert!(serde_json::from_value::<PulsarSource>(config).is_err());
 }
 
 #[tokio::test]

@@ -83,7 +83,7 @@ fn read(plan: &Plan, args: &CopyArgs) -> Result<Pipeline, Failure> {
     for (name, endpoint) in &plan.sources {
         let source = systems::source(endpoint, args, &outputs)?;
         let added = match pipeline {
-            Some(pipeline) => pipeline.source(name, source),
+            Some(pipeline) => pipeline.source(name, source, watermarks.clone()),
             None => Pipeline::named(name, source),
         };
         pipeline = Some(added.watermarks(watermarks.clone()));

@@ -1,7 +1,7 @@
 //! What is done to each record on its way.
 
 use connector_base::{Bytes, Error, JsonField, Pipeline, Record, Result, Watermarks};
-use connector_file::{FileSource, Line};
+use connector_file::{FilePosition, FileSource};
 
 use super::aside::Aside;
 use crate::{args::CopyArgs, terminal};
@@ -87,7 +87,7 @@ pub fn place_of(record: &Record) -> String {
     let Some((split, position)) = record.split().zip(record.position()) else {
         return "a record".into();
     };
-    let word = if record.position_as::<Line>().is_some() {
+    let word = if record.position_as::<FilePosition>().is_some() {
         "line"
     } else {
         "position"

@@ -52,9 +52,7 @@ impl FolderStorage {
         &self,
         work: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let result = tokio::task::spawn_blocking(work).await;
-        let result = result.unwrap_or_else(|cause| Err(io::Error::other(cause)));
-        result.map_err(|cause| {
+        crate::blocking::offload(work).await?.map_err(|cause| {
             let kind = match cause.kind() {
                 io::ErrorKind::NotFound => ErrorKind::NotFound,
                 _ => ErrorKind::Io,

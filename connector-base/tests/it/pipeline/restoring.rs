@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use connector_base::{
-    ErrorKind, Pipeline, Result, Start, async_trait,
+    ErrorKind, Pipeline, Result, Start, Watermarks, async_trait,
     checkpoint::{CheckpointProperties, Checkpoints},
     source::{
         CursorReader, Discovery, Fetch, FetchStatus, Source, SourceClient, SourceContext, Split,
@@ -104,7 +104,7 @@ async fn a_source_or_step_may_be_added_and_a_sink_with_no_state_changed() {
     pipeline().run(stream(0..0).sink()).await.unwrap();
     let sink = Log::default();
     pipeline()
-        .source("new", bounded(&new))
+        .source("new", bounded(&new), Watermarks::monotonic())
         .stateful("count", |count: &mut u8, record| {
             *count += 1;
             Ok([Record::new(format!("{count}: {}", text(&record)))])

@@ -42,8 +42,7 @@ async fn several_sources_are_merged_in_event_time() {
     odds.append(0, numbered(1..400).step_by(2));
     let aligned = Watermarks::monotonic().max_drift(Duration::ZERO);
     Pipeline::named("evens", bounded(&evens))
-        .watermarks(aligned.clone())
-        .source("odds", bounded(&odds))
+        .source("odds", bounded(&odds), aligned.clone())
         .watermarks(aligned)
         .run(sink.clone())
         .await
@@ -112,6 +111,27 @@ async fn a_panic_in_an_async_step_is_an_error() {
         })
         .run(Log::default());
     assert_error(result.await, ErrorKind::Other, &["async step", "seven"]);
+}
+
+#[tokio::test]
+async fn json_values_are_typed_and_a_wrong_one_is_named() {
+    let double = |input: &MemoryStream| {
+        Pipeline::new(bounded(input))
+            .try_map(|record| record.json::<Option<u8>>())
+            .try_map(|number| Record::from_json(&number.map(|it| it * 2)))
+    };
+    let (input, sink) = (stream(1..3), Log::default());
+    input.append(0, [Record::default()]);
+    double(&input).run(sink.clone()).await.unwrap();
+    assert_eq!(sink.texts(), ["2", "4", "null"]);
+
+    input.append(0, [Record::new("300")]);
+    let result = double(&input).run(Log::default()).await;
+    assert_error(
+        result,
+        ErrorKind::InvalidData,
+        &["memory split 0", "at 4", "expected u8"],
+    );
 }
 
 #[tokio::test]

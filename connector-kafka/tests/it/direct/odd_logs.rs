@@ -87,7 +87,7 @@ async fn both_paths_read_what_javas_consumer_does_from_any_offset() {
             ] {
                 let source = KafkaSource::new(Kafka::shared().address(), [&topic])
                     .option("isolation.level", isolation)
-                    .start_offset(&topic, 0, start);
+                    .start_from(format!("{topic}-0"), start);
                 let got = read(source.read_path(path), buffer).await;
                 let case = format!("{path:?}, {buffer}, {topic} from {start}, {isolation}");
                 let difference = got.iter().zip(&wanted).find(|(got, wanted)| got != wanted);

@@ -60,7 +60,7 @@ async fn under_append_time_every_record_has_the_batchs_time() {
 async fn records_before_the_start_offset_are_dropped() {
     for codec in [Codec::None, Codec::Zstd] {
         let fake = Fake::with([Batch::of(0..10).codec(codec).keeping(&[1, 3, 6, 9])]);
-        let records = read(fake.source().start_offset(TOPIC, 0, 4)).await;
+        let records = read(fake.source().start_from(format!("{TOPIC}-0"), 4)).await;
         assert_eq!(offsets(&records), [6, 9]);
     }
 }
@@ -119,7 +119,7 @@ fn transactions() -> Fake {
 async fn read_committed_drops_aborted_transactions_from_any_start() {
     let fake = transactions();
     for start in [0, 1, 3, 5, 7, 9, 11, 13, 14] {
-        let records = read(fake.source().start_offset(TOPIC, 0, start)).await;
+        let records = read(fake.source().start_from(format!("{TOPIC}-0"), start)).await;
         let expected = [4, 6, 7, 13].into_iter().filter(|&offset| offset >= start);
         assert_eq!(offsets(&records), expected.collect::<Vec<_>>(), "{start}");
     }
