@@ -17,6 +17,8 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 const VALUE_BYTES: usize = 100;
 const BATCH: usize = 1024;
+/// As many records as fill a batch of 16 KiB.
+const RUN: usize = 160;
 const ROUNDS: usize = 5;
 
 /// Splits that cover the same stretch of time, with one to four times each other's records.
@@ -25,13 +27,16 @@ struct Skewed {
     splits: u64,
     span_millis: u64,
     payload: Bytes,
+    /// Whether it leaves its records encoded, as Kafka's direct path does.
+    encoded: bool,
 }
 
 impl Skewed {
-    fn new(splits: u64, records: u64) -> Self {
+    fn new(splits: u64, records: u64, encoded: bool) -> Self {
         let mut source = Self {
             splits,
             span_millis: 1200,
+            encoded,
             payload: vec![7; VALUE_BYTES * BATCH].into(),
         };
         source.span_millis = (records * 1200 / source.records()).max(12);
@@ -74,12 +79,28 @@ impl SimpleSource for Skewed {
 
     async fn fetch(&self, split: &str, from: &u64, fetch: &mut Fetch<u64>) -> Result<()> {
         let split = split.parse().map_err(connector_base::Error::other)?;
-        fetch.reserve(usize::MAX);
-        for number in *from..self.len(split) {
-            if fetch.is_full() {
+        let (mut next, len) = (*from, self.len(split));
+        let mut overhead = 0;
+        match self.encoded {
+            true => overhead = fetch.encoded_cost(RUN, 0),
+            false => fetch.reserve(usize::MAX),
+        }
+        while next < len {
+            let room = fetch.room().saturating_sub(overhead);
+            if room == 0 && !fetch.is_empty() {
                 return Ok(());
             }
-            fetch.push(self.record(split, number), number + 1);
+            if self.encoded {
+                let count = room.div_ceil(VALUE_BYTES).clamp(1, RUN);
+                let (source, count) = (self.clone(), count.min((len - next) as usize));
+                let numbers = (0..count).map(move |index| next + index as u64);
+                let records = numbers.map(move |it| (source.record(split, it), it + 1));
+                next += count as u64;
+                fetch.push_encoded(records, count * VALUE_BYTES, next);
+            } else {
+                fetch.push(self.record(split, next), next + 1);
+                next += 1;
+            }
         }
         fetch.set_status(FetchStatus::Ended);
         Ok(())
@@ -132,20 +153,24 @@ fn main() {
     let records = std::env::args().find_map(|it| it.parse().ok());
     let records = records.unwrap_or(20_000_000);
     let second = Duration::from_secs(1);
-    // Splits, then drift and budget; the first row is the baseline.
-    let rows = [
-        (64, None),
-        (64, Some((second, ByteSize::mib(32)))),
-        (64, Some((Duration::ZERO, ByteSize::mib(32)))),
-        (10, Some((second, ByteSize::mib(32)))),
-        (1000, Some((second, ByteSize::mib(32)))),
-        (10_000, Some((second, ByteSize::mib(32)))),
-        (10_000, Some((second, ByteSize::mib(512)))),
-    ];
+    // Splits, whether records are left encoded, then drift and budget. The first is the baseline.
+    let mut rows = vec![(64, false, None)];
+    for encoded in [true, false] {
+        let cases = [
+            (64, second, 32),
+            (64, Duration::ZERO, 32),
+            (10, second, 32),
+            (1000, second, 32),
+            (10_000, second, 32),
+            (10_000, second, 512),
+        ];
+        let row = |(splits, drift, mib)| (splits, encoded, Some((drift, ByteSize::mib(mib))));
+        rows.extend(cases.map(row));
+    }
     let mut samples = vec![Vec::new(); rows.len()];
     for _ in 0..ROUNDS {
-        for ((splits, settings), samples) in rows.iter().zip(&mut samples) {
-            let source = Skewed::new(*splits, records);
+        for ((splits, encoded, settings), samples) in rows.iter().zip(&mut samples) {
+            let source = Skewed::new(*splits, records, *encoded);
             samples.push(measure(&source, || match settings {
                 None => baseline(&source),
                 Some((drift, buffer)) => read(&source, *drift, *buffer),
@@ -153,19 +178,20 @@ fn main() {
         }
     }
     println!(
-        "| Splits | Drift | Budget | CPU ns a record | Against the baseline | Allocations a record |"
+        "| Records | Splits | Drift | Budget | CPU ns a record | Against the baseline | Allocations a record |"
     );
     let mut base = None;
-    for ((splits, settings), mut samples) in rows.into_iter().zip(samples) {
+    for ((splits, encoded, settings), mut samples) in rows.into_iter().zip(samples) {
         samples.sort_by(|a, b| a.0.total_cmp(&b.0));
         let ((cost, allocations), low, high) =
             (samples[ROUNDS / 2], samples[0].0, samples[ROUNDS - 1].0);
         let settings = settings.map_or("baseline | ".to_owned(), |(drift, buffer)| {
             format!("{drift:?} | {buffer}")
         });
+        let form = if encoded { "Encoded" } else { "Decoded" };
         let ratio = cost / *base.get_or_insert(cost);
         println!(
-            "| {splits} | {settings} | {cost:.0} ({low:.0} to {high:.0}) | {ratio:.1} | {allocations:.3} |"
+            "| {form} | {splits} | {settings} | {cost:.0} ({low:.0} to {high:.0}) | {ratio:.1} | {allocations:.3} |"
         );
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! cargo bench -p connector-kafka --bench read -- [OPTION...]
-//!   --workloads A,B   main, wide, large, wide-large, lz4, zstd, big-batches, tls, live (all)
+//!   --workloads A,B   main, wide, large, wide-large, lz4, zstd, large-lz4, big-batches, tls, live
+//!                     (all)
 //!   --readers A,B     loop, librdkafka, direct, direct-drift-0, direct-threads, direct-stalled,
 //!                     java, flink, flink-tuned (each workload's own choice)
 //!   --rounds N        (3)
@@ -40,13 +41,14 @@ const WIDE: &str = "loop,direct,direct-drift-0,direct-stalled,java";
 const PAIR: &str = "loop,direct";
 
 /// The name, partitions, record size, codec, batch size in KiB, thousands of records, and readers.
-const WORKLOADS: [(&str, u64, usize, &str, usize, u64, &str); 9] = [
+const WORKLOADS: [(&str, u64, usize, &str, usize, u64, &str); 10] = [
     ("main", 64, 100, "none", 16, 12_800, ALL),
     ("wide", 1000, 100, "none", 16, 12_800, WIDE),
     ("large", 64, 1000, "none", 16, 600, PAIR),
     ("wide-large", 1000, 1000, "none", 16, 600, PAIR),
     ("lz4", 64, 100, "lz4", 64, 1500, PAIR),
     ("zstd", 64, 100, "zstd", 64, 1500, PAIR),
+    ("large-lz4", 64, 1000, "lz4", 64, 600, PAIR),
     ("big-batches", 64, 100, "none", 900, 1500, PAIR),
     ("tls", 64, 100, "none", 16, 1500, PAIR),
     ("live", 64, 100, "none", 0, 0, PAIR),

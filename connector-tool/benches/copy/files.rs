@@ -6,9 +6,12 @@ use std::{
     process::Command,
 };
 
-use tempfile::tempdir;
+use tempfile::{TempDir, tempdir};
 
-use crate::{DRIFT_MILLIS, connector, event, measure};
+use crate::{
+    connector, event,
+    table::{Sample, compare},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Encoding {
@@ -26,12 +29,16 @@ pub fn run(records: u64) {
         (Plain, 1000, 10_000),
         (Gzip, 1000, 10_000),
     ] {
-        merge(encoding, small, records / 10);
-        merge(encoding, large, records);
+        let [small, large] = [(small, records / 10), (large, records)].map(|(files, records)| {
+            let folder = write(encoding, files, records);
+            let name = format!("{files} files, {encoding:?}, {records} lines");
+            (name, move || merge(&folder, records))
+        });
+        compare(&[(&small.0, &small.1), (&large.0, &large.1)]);
     }
 }
 
-fn merge(encoding: Encoding, files: u64, records: u64) {
+fn write(encoding: Encoding, files: u64, records: u64) -> TempDir {
     let folder = tempdir().unwrap();
     for number in 0..files {
         let mut text = String::new();
@@ -58,17 +65,10 @@ fn merge(encoding: Encoding, files: u64, records: u64) {
                 .success()
         );
     }
+    folder
+}
+
+fn merge(folder: &TempDir, records: u64) -> Sample {
     let mut command = connector("--time-field ts --max-drift 1s --checkpoint-dir state");
-    command.arg(folder.path()).arg("-");
-    let (_, arrivals) = measure(
-        &format!("{files} files, {encoding:?}, {records} lines"),
-        records,
-        &mut command,
-    );
-    assert_eq!(arrivals.repeats(), 0);
-    assert!(
-        arrivals.lead <= DRIFT_MILLIS + 1,
-        "a lead of {} ms",
-        arrivals.lead
-    );
+    Sample::of(command.arg(folder.path()).arg("-"), records).aligned()
 }

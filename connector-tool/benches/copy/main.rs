@@ -6,18 +6,20 @@
 mod files;
 mod kafka;
 mod peers;
+mod table;
 
 use std::{
     io::{BufRead, BufReader, Read},
     process::{Child, Command, Stdio},
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use connector_testing::{Kafka, Usage};
 use tempfile::tempdir;
 
 use kafka::Topic;
+use table::{Sample, compare};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -46,10 +48,6 @@ fn main() {
         .collect();
     let wants = |case: &str| cases.is_empty() || cases.iter().any(|each| *each == case);
 
-    println!(
-        "{:<44}{:>10}{:>10}{:>14}{:>12}",
-        "", "wall s", "CPU s", "CPU µs/record", "peak"
-    );
     if wants("files") {
         files::run(records);
     }
@@ -151,72 +149,41 @@ fn peer(from: &Topic, to: &str, records: u64) -> Command {
     command
 }
 
-/// Runs `command` to its end and prints its row. Gives its CPU seconds, and the lines that it wrote.
-fn measure(name: &str, records: u64, command: &mut Command) -> (f64, Arrivals) {
-    let (folder, start) = (tempdir().unwrap(), Instant::now());
-    let mut child = command
-        .current_dir(&folder)
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let output = child.stdout.take().unwrap();
-    let checker = thread::spawn(move || Arrivals::of_lines(records, output));
-    let (status, usage) = Usage::wait(&mut child);
-    assert!(status.success(), "{name} failed");
-    let (wall, cpu) = (start.elapsed().as_secs_f64(), usage.cpu().as_secs_f64());
-    let (each, peak) = (cpu * 1e6 / records as f64, usage.peak_memory());
-    println!("{name:<44}{wall:>10.2}{cpu:>10.2}{each:>14.3}{peak:>12}");
-    (cpu, checker.join().unwrap())
-}
-
 fn read(source: &Topic, records: u64) {
-    let (theirs, arrivals) = measure(
-        "StreamConsumer loop to standard output",
-        records,
-        &mut peer(source, "-", records),
-    );
-    assert_eq!(arrivals.repeats(), 0);
-    for options in ["", "--time-field ts", "--read-path librdkafka"] {
+    let ours = |options: &str| {
+        let from = source.url();
         let mut command = connector(&format!(
-            "{} - {ALIGNED} --checkpoint-dir state {options}",
-            source.url()
+            "{from} - {ALIGNED} --checkpoint-dir state {options}"
         ));
-        let (ours, arrivals) = measure(&format!("copy to - {options}"), records, &mut command);
-        assert_eq!(arrivals.repeats(), 0);
-        assert!(
-            arrivals.lead <= DRIFT_MILLIS + 1,
-            "a lead of {} ms",
-            arrivals.lead
-        );
-        println!(
-            "  {:.1} times the loop's records per CPU second; furthest lead {} ms",
-            theirs / ours,
-            arrivals.lead
-        );
-    }
+        Sample::of(&mut command, records).aligned()
+    };
+    let theirs = || Sample::of(&mut peer(source, "-", records), records).complete();
+    compare(&[
+        ("`StreamConsumer` loop to standard output", &theirs),
+        ("Kafka to `-`", &|| ours("")),
+        ("With `--time-field`", &|| ours("--time-field ts")),
+        ("Through librdkafka", &|| ours("--read-path librdkafka")),
+    ]);
 }
 
 fn copy(source: &Topic, records: u64) {
-    let run = |name, command: &dyn Fn(&Topic) -> Command| {
+    let run = |command: &dyn Fn(&Topic) -> Command| {
         let sink = Topic::new();
-        let (cpu, _) = measure(name, records, &mut command(&sink));
+        let sample = Sample::of(&mut command(&sink), records);
         assert_eq!(sink.arrivals(records).repeats(), 0);
-        cpu
+        sample
     };
-    let theirs = run("StreamConsumer + FutureProducer loop", &|sink| {
-        peer(source, &sink.name, records)
-    });
-    let ours = run("copy to Kafka", &|sink| {
-        connector(&format!(
-            "{} {} {ALIGNED} --checkpoint-dir state",
-            source.url(),
-            sink.url()
-        ))
-    });
-    println!(
-        "  {:.1} times the loop's records per CPU second",
-        theirs / ours
-    );
+    let theirs = |sink: &Topic| peer(source, &sink.name, records);
+    let ours = |sink: &Topic| {
+        let (from, to) = (source.url(), sink.url());
+        connector(&format!("{from} {to} {ALIGNED} --checkpoint-dir state"))
+    };
+    compare(&[
+        ("`StreamConsumer` and `FutureProducer` loop", &|| {
+            run(&theirs)
+        }),
+        ("Kafka to Kafka", &|| run(&ours)),
+    ]);
 }
 
 fn wait_until(child: &mut Child, mut condition: impl FnMut() -> bool) {
@@ -238,12 +205,9 @@ fn kill(source: &Topic, records: u64) {
         wait_until(&mut child, || sink.len() >= records * third / 3);
         child.kill().and_then(|()| child.wait()).unwrap();
     }
-    measure(
-        "copy to Kafka, the run after two SIGKILLs",
-        records,
-        &mut command,
-    );
-    println!("  none lost, {} repeated", sink.arrivals(records).repeats());
+    assert!(command.status().unwrap().success());
+    let repeats = sink.arrivals(records).repeats();
+    println!("\nKafka to Kafka, through two SIGKILLs: none lost, {repeats} repeated");
 }
 
 /// Standard output that nobody reads, and a Kafka that stops answering, stall the sink.
@@ -251,7 +215,7 @@ fn stall(source: &Topic, records: u64) {
     let peak = |name: &str, child: &mut Child| {
         thread::sleep(Duration::from_secs(5));
         assert!(child.try_wait().unwrap().is_none(), "the sink didn't stall");
-        println!("{name:<78}{:>12}", Usage::of(child.id()).peak_memory());
+        println!("{name}: a peak of {}", Usage::of(child.id()).peak_memory());
     };
     let mut command = connector(&format!("{} - --until latest --max-drift 1s", source.url()));
     let mut child = command
