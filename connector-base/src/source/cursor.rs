@@ -1,6 +1,6 @@
 //! A [`SplitReader`] made of one cursor per split.
 
-use std::{sync::Arc, time::Duration};
+use std::{future::poll_fn, mem, sync::Arc, task::Poll, time::Duration};
 
 use async_trait::async_trait;
 use futures::{
@@ -13,6 +13,10 @@ use tokio::sync::Semaphore;
 
 use super::{Fetch, FetchStatus, Position, Source, Split, SplitKey, SplitReader};
 use crate::{Error, ErrorKind, Result};
+
+/// The most answers that are handed back together, and the size at which no more are added.
+const TOGETHER_FETCHES: usize = 32;
+const TOGETHER_BYTES: usize = 64 << 10;
 
 /// Reads one split, and keeps what that needs: an iterator, a subscription, an open file.
 #[async_trait]
@@ -117,18 +121,30 @@ impl<S: Source, C: SplitCursor<S::Position>> SplitReader<S> for CursorReader<S, 
             .push(Abortable::new(work.boxed(), registration));
     }
 
-    // One answer at a time: a cursor may return far more than its allowance, and the base must be
-    // able to drop the excess before the next cursor adds to it.
+    // Small answers that are ready go together. A cursor may return far more than its allowance,
+    // and the base must be able to drop the excess before the next cursor adds to it.
     async fn fetch(&mut self) -> Result<Vec<Fetch<S::Position>>> {
-        while let Some(finished) = self.running.next().await {
-            let Ok((cursor, fetch)) = finished else {
-                continue;
-            };
-            let quiet = fetch.is_empty() && fetch.status == FetchStatus::CaughtUp;
-            let paused = Cursor::Paused { cursor, quiet };
-            self.cursors.insert(fetch.key(), paused);
-            return Ok(vec![fetch]);
-        }
-        std::future::pending().await
+        let (mut answers, mut bytes) = (Vec::new(), 0);
+        poll_fn(|cx| {
+            while let Poll::Ready(Some(finished)) = self.running.poll_next_unpin(cx) {
+                let Ok((cursor, fetch)) = finished else {
+                    continue;
+                };
+                let quiet = fetch.is_empty() && fetch.status == FetchStatus::CaughtUp;
+                let paused = Cursor::Paused { cursor, quiet };
+                self.cursors.insert(fetch.key(), paused);
+                bytes = fetch.bytes.saturating_add(bytes);
+                let enough = fetch.is_outsized() || bytes >= TOGETHER_BYTES;
+                answers.push(fetch);
+                if enough || answers.len() == TOGETHER_FETCHES {
+                    break;
+                }
+            }
+            match answers.is_empty() {
+                true => Poll::Pending,
+                false => Poll::Ready(Ok(mem::take(&mut answers))),
+            }
+        })
+        .await
     }
 }

@@ -223,6 +223,11 @@ impl<P: Position> Fetch<P> {
         record.footprint() + (Self::RECORD_OVERHEAD - size_of::<Record>())
     }
 
+    /// Whether it holds more than twice its allowance.
+    pub(super) fn is_outsized(&self) -> bool {
+        self.bytes / 2 > self.allowance
+    }
+
     /// Where reading resumes after all of this fetch.
     pub(crate) fn end(&self) -> Option<&P> {
         self.advanced.as_ref().or(self.positions.last())
