@@ -10,7 +10,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Address, tls};
+use super::{Address, tls, wake::WakeLevel};
 use crate::direct::{
     config::Config,
     requests::LARGEST_REPLY,
@@ -24,9 +24,22 @@ use crate::direct::{
 /// The limit on a reply until the peer has proved to be a broker and we have logged in.
 const HANDSHAKE_LIMIT: usize = 64 << 10;
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {
+    fn socket(&self) -> &TcpStream;
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+    /// The most bytes that it may have taken off the socket and not yet given out.
+    fn read_ahead(&self) -> usize;
+}
+
+impl Stream for TcpStream {
+    fn socket(&self) -> &TcpStream {
+        self
+    }
+
+    fn read_ahead(&self) -> usize {
+        0
+    }
+}
 
 /// After an error or a cancelled call it is out of step with the broker, and must be dropped.
 pub(super) struct Connection {
@@ -103,14 +116,8 @@ impl Connection {
         if !reply.try_reclaim(length) {
             reply = BytesMut::with_capacity(length + length / 8);
         }
-        while reply.len() < length {
-            let missing = length - reply.len();
-            match self.stream.read_buf(&mut (&mut reply).limit(missing)).await {
-                Ok(0) => return Err(self.broken(io::ErrorKind::UnexpectedEof.into())),
-                Ok(_) => {}
-                Err(cause) => return Err(self.broken(cause)),
-            }
-        }
+        let received = receive(&mut *self.stream, &mut reply, length).await;
+        received.map_err(|cause| self.broken(cause))?;
         let frame = reply.split().freeze();
         if length <= LARGEST_REPLY + LARGEST_REPLY / 8 {
             self.spare = reply;
@@ -146,6 +153,21 @@ impl Connection {
              {advice}"
         );
         Error::new(ErrorKind::TooLarge, message)
+    }
+}
+
+/// Fills `reply` up to `length` bytes.
+async fn receive(stream: &mut dyn Stream, reply: &mut BytesMut, length: usize) -> io::Result<()> {
+    let mut wake = WakeLevel::new(stream.socket(), length);
+    loop {
+        let missing = length - reply.len();
+        wake.expect(stream.socket(), missing.saturating_sub(stream.read_ahead()))?;
+        if missing == 0 {
+            return Ok(());
+        }
+        if stream.read_buf(&mut reply.limit(missing)).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
     }
 }
 

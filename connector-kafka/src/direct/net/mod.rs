@@ -5,6 +5,7 @@ mod link;
 mod sasl;
 mod scram;
 mod tls;
+mod wake;
 
 use std::fmt;
 

@@ -12,11 +12,14 @@ use openssl::{
 use tokio::{io::BufReader, net::TcpStream};
 use tokio_openssl::SslStream;
 
-use super::Address;
+use super::{Address, connection::Stream};
 use crate::direct::config::Keys;
 
 /// OpenSSL reads each 16 KiB in two calls. This many bytes are read from the socket in one.
 const READ_BUFFER: usize = 64 << 10;
+
+/// More than OpenSSL holds: one record as it came, and one decrypted.
+const OPENSSL_BUFFER: usize = 64 << 10;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -80,6 +83,16 @@ impl Tls {
             let message = format!("the TLS handshake with the broker at {address} broke off");
             Error::new(ErrorKind::Unavailable, message).with_source(cause)
         })
+    }
+}
+
+impl Stream for SslStream<BufReader<TcpStream>> {
+    fn socket(&self) -> &TcpStream {
+        self.get_ref().get_ref()
+    }
+
+    fn read_ahead(&self) -> usize {
+        READ_BUFFER + OPENSSL_BUFFER
     }
 }
 
