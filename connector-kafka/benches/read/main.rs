@@ -44,13 +44,13 @@ const PAIR: &str = "loop,direct";
 const WORKLOADS: [(&str, u64, usize, &str, usize, u64, &str); 10] = [
     ("main", 64, 100, "none", 16, 12_800, ALL),
     ("wide", 1000, 100, "none", 16, 12_800, WIDE),
-    ("large", 64, 1000, "none", 16, 600, PAIR),
-    ("wide-large", 1000, 1000, "none", 16, 600, PAIR),
+    ("large", 64, 1000, "none", 16, 1280, PAIR),
+    ("wide-large", 1000, 1000, "none", 16, 1280, PAIR),
     ("lz4", 64, 100, "lz4", 64, 1500, PAIR),
     ("zstd", 64, 100, "zstd", 64, 1500, PAIR),
     ("large-lz4", 64, 1000, "lz4", 64, 600, PAIR),
     ("big-batches", 64, 100, "none", 900, 1500, PAIR),
-    ("tls", 64, 100, "none", 16, 1500, PAIR),
+    ("tls", 64, 100, "none", 16, 4000, PAIR),
     ("live", 64, 100, "none", 0, 0, PAIR),
 ];
 
@@ -88,7 +88,7 @@ fn main() {
             records: (records as f64 * 1000.0 * scale) as u64,
         };
         let readers = option("--readers").unwrap_or(readers.into());
-        let secure = (name == "tls").then(|| Kafka::private().secure().start());
+        let secure = (name == "tls").then(|| Kafka::private().tuned().secure().start());
         let plain = plain(secure.as_deref().unwrap_or_else(|| Kafka::shared()));
         let server = secure.as_deref().map_or(plain.clone(), tls);
         let chosen = CONTENDERS

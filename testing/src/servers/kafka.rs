@@ -49,7 +49,7 @@ impl Kafka {
         static SHARED: OnceLock<&Kafka> = OnceLock::new();
         SHARED.get_or_init(|| {
             find_or_start(Self::VARIABLE, Self::at, container, || {
-                Self::private().shared().start()
+                Self::private().tuned().start()
             })
         })
     }

@@ -74,7 +74,9 @@ impl KafkaBuilder {
         }
     }
 
-    pub(super) fn shared(mut self) -> Self {
+    /// Sets the JVM for speed, as a benchmark needs, and not for a quick start. Without this, TLS
+    /// holds a broker to about 25 MB a second.
+    pub fn tuned(mut self) -> Self {
         self.tuning = Tuning::Throughput;
         self
     }
