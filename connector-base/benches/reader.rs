@@ -132,7 +132,7 @@ fn read(source: &Skewed, drift: Duration, buffer: ByteSize) -> usize {
         while let Some(batch) = reader.next().await? {
             bytes += walk(batch.into_records());
         }
-        assert_eq!(reader.status().late(), 0);
+        assert_eq!(reader.status().late_records(), 0);
         Result::<_>::Ok(bytes)
     };
     let runtime = runtime.enable_time().build().expect("a runtime");

@@ -8,7 +8,7 @@ use std::{
 };
 
 use connector_base::{
-    JsonField, Record, Result, SourceReader, SplitId, Watermarks,
+    Record, Result, SourceReader, SplitId, Watermarks,
     source::{ReaderBuilder, Snapshot, SplitChanges, SplitEnumerator},
     watermark::AlignmentGroup,
 };
@@ -141,9 +141,8 @@ async fn main() -> Result<()> {
             lines.collect::<String>(),
         )?;
     }
-    let field = JsonField::new("time");
     let watermarks = Watermarks::monotonic()
-        .event_time(move |record| field.time(record))
+        .time_field("time")
         .max_drift(Duration::ZERO);
     let settings = SourceReader::builder().source("in", FileSource::new(folder.path()), watermarks);
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use connector_base::{
-    JsonField, Record, Result, SourceReader, Timestamp, Watermarks, async_trait,
+    Record, Result, SourceReader, Timestamp, Watermarks, async_trait,
     source::{Fetch, FetchStatus, HybridSource, SimpleSource},
 };
 use connector_file::FileSource;
@@ -50,9 +50,8 @@ async fn main() -> Result<()> {
         let start = last.map_or(0, |last| last.as_millis() / 1000 + 1);
         Ok(Ticks { start })
     });
-    let field = JsonField::new("time");
     let watermarks = Watermarks::monotonic()
-        .event_time(move |record| field.time(record))
+        .time_field("time")
         .max_drift(Duration::ZERO);
     let settings = SourceReader::builder().source("events", source, watermarks);
     let settings = settings.batch_size(1);

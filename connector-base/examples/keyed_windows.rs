@@ -10,9 +10,7 @@
 
 use std::time::Duration;
 
-use connector_base::{
-    Error, JsonField, Pipeline, Record, Result, Timestamp, Watermarks, pipeline::Summary,
-};
+use connector_base::{Error, Pipeline, Record, Result, Timestamp, Watermarks, pipeline::Summary};
 use connector_file::{FileSink, FileSource};
 use serde::{Deserialize, Serialize};
 
@@ -42,9 +40,8 @@ pub(crate) async fn count(
     checkpoints: &str,
     rate: u64,
 ) -> Result<Summary> {
-    let time = JsonField::new("time");
     let watermarks = Watermarks::out_of_order(Duration::from_secs(5))
-        .event_time(move |record| time.time(record))
+        .time_field("time")
         // Files are read in step, so few windows are open at once.
         .max_drift(5 * WINDOW);
 

@@ -1,8 +1,7 @@
 //! An async service that is driven by a configuration: a `Stream` in, and a `Sink` out.
 
 use connector_base::{
-    Producer, Record, Result, SourceReader, sink::Sink, source::AnySource,
-    watermark::WatermarksConfig,
+    Producer, Record, Result, SourceReader, Watermarks, sink::Sink, source::AnySource,
 };
 use connector_file::{FileSink, FileSource};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -12,7 +11,7 @@ use serde::Deserialize;
 #[serde(deny_unknown_fields)]
 struct Config {
     source: SourceConfig,
-    watermarks: WatermarksConfig,
+    watermarks: Watermarks,
     sink: SinkConfig,
 }
 
@@ -36,7 +35,7 @@ async fn serve(config: Config) -> Result<()> {
     let sink: Box<dyn Sink> = match config.sink {
         SinkConfig::File(file) => Box::new(file),
     };
-    let reader = SourceReader::builder().source("input", source, config.watermarks.into());
+    let reader = SourceReader::builder().source("input", source, config.watermarks);
     let (reader, producer) = (reader.open().await?, Producer::builder(sink).open().await?);
     reader
         .map_ok(|batch| stream::iter(batch.into_records()).map(Ok))

@@ -31,8 +31,13 @@ pub struct Header {
 }
 
 impl Header {
-    /// A header with a value, or with a null one.
-    pub fn new(key: impl Into<Bytes>, value: Option<Bytes>) -> Self {
+    /// A header with a value.
+    pub fn new(key: impl Into<Bytes>, value: impl Into<Bytes>) -> Self {
+        Self::from_parts(key, Some(value.into()))
+    }
+
+    /// A header whose value may be null.
+    pub fn from_parts(key: impl Into<Bytes>, value: Option<Bytes>) -> Self {
         let key = key.into();
         Self { key, value }
     }
@@ -100,6 +105,21 @@ impl Record {
     pub fn with_timestamp(mut self, timestamp: impl Into<Option<Timestamp>>) -> Self {
         self.set_timestamp(timestamp.into());
         self
+    }
+
+    /// Adds a header after the others.
+    ///
+    /// ```
+    /// use connector_base::{Header, Record};
+    ///
+    /// let record = Record::new("pears").with_header("a", "1").with_header("a", "2");
+    /// assert_eq!(record.headers(), [Header::new("a", "1"), Header::new("a", "2")]);
+    /// ```
+    #[must_use]
+    pub fn with_header(self, key: impl Into<Bytes>, value: impl Into<Bytes>) -> Self {
+        let mut headers = self.headers().to_vec();
+        headers.push(Header::new(key, value));
+        self.with_headers(headers)
     }
 
     /// Replaces the headers.

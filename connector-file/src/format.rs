@@ -35,8 +35,8 @@ pub enum Format {
 }
 
 /// A record that [`Format::Records`] writes as `{"watermark":MILLIS}`, and skips when it reads.
-pub fn watermark(time: Timestamp) -> Record {
-    let header = Header::new(WATERMARK_HEADER, None);
+pub fn watermark_record(time: Timestamp) -> Record {
+    let header = Header::from_parts(WATERMARK_HEADER, None);
     Record::from_parts(None, None, Some(time)).with_headers([header])
 }
 
@@ -105,7 +105,7 @@ pub(crate) fn bad_line(bad: BadLine, line: FilePosition, keep: bool) -> Result<O
         let error = Error::new(ErrorKind::InvalidData, cause);
         return Err(error.context(format_args!("line {line}")));
     }
-    let header = Header::new(ERROR_HEADER, Some(cause.into()));
+    let header = Header::new(ERROR_HEADER, cause);
     Ok(Some(Record::new(bad.text).with_headers([header])))
 }
 
@@ -203,7 +203,10 @@ fn read_object(line: &Bytes) -> Result<Option<Record>, String> {
     let timestamp = object.timestamp.map(read_time).transpose()?;
     let headers = object.headers.iter().flatten().map(|header| {
         let (key, value) = Object::parse(header.get().as_bytes())?.pair(line)?;
-        Ok(Header::new(key.ok_or("a header has no \"key\"")?, value))
+        Ok(Header::from_parts(
+            key.ok_or("a header has no \"key\"")?,
+            value,
+        ))
     });
     let headers = headers.collect::<Result<Vec<_>, String>>()?;
     Ok(Some(

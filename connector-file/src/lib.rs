@@ -13,7 +13,7 @@ mod sink;
 mod source;
 
 pub use connector_base as base;
-pub use format::{Format, watermark};
+pub use format::{Format, watermark_record};
 pub use lines::FilePosition;
 pub use sink::FileSink;
 pub use source::{FileDetails, FileSource};

@@ -67,7 +67,7 @@ fn on_timely(sources: &ReaderBuilder, workers: usize) -> Total {
             context.probe::<Vec<()>>(done);
             Ok(())
         });
-        assert_eq!(summary.unwrap().late(), 0);
+        assert_eq!(summary.unwrap().late_records(), 0);
         total.get()
     });
     let totals = workers.unwrap().join().into_iter().map(Result::unwrap);

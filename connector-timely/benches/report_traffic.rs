@@ -236,7 +236,7 @@ async fn main() {
                 cluster
                     .workers
                     .iter()
-                    .all(|it| it.reader.status().late() == 0)
+                    .all(|it| it.reader.status().late_records() == 0)
             );
             cluster.print(drift);
             last = Some((cluster, enumerator));

@@ -10,8 +10,8 @@ use connector_kafka::KafkaSource;
 use connector_timely::{
     Job, KeyedContext, KeyedOperator, Summary,
     base::{
-        self, JsonField, Record, SourceReader, Stop, Timestamp, Watermarks,
-        checkpoint::Checkpoints, source::AnySource,
+        self, Record, SourceReader, Stop, Timestamp, Watermarks, checkpoint::Checkpoints,
+        source::AnySource,
     },
     timely::{self, dataflow::operators::vec::Map, worker::Worker},
 };
@@ -100,9 +100,8 @@ pub(crate) fn run(arguments: impl IntoIterator<Item = String>) -> Result<(), Any
         return Err(options.usage(USAGE).into());
     };
 
-    let field = JsonField::new("time");
     let watermarks = Watermarks::out_of_order(duration(&flags, "out-of-order", "5m")?)
-        .event_time(move |record| field.time(record))
+        .time_field("time")
         .max_drift(Duration::from_secs(600))
         .idle_after(Duration::from_secs(60));
     let source = source(location, flags.opt_present("follow"))?;
@@ -125,7 +124,7 @@ pub(crate) fn run(arguments: impl IntoIterator<Item = String>) -> Result<(), Any
         })?;
     let mut late = 0;
     for summary in workers.join() {
-        late += summary??.late();
+        late += summary??.late_records();
     }
     if late > 0 {
         eprintln!(

@@ -59,7 +59,7 @@ impl Summary {
     }
 
     /// How many of those were at or before the watermark.
-    pub fn late(&self) -> u64 {
+    pub fn late_records(&self) -> u64 {
         self.late
     }
 

@@ -226,8 +226,8 @@ impl Member {
         let status = self.reader.status();
         Summary {
             finished: self.end() == Some(End::Finished),
-            records: status.records(),
-            late: status.late(),
+            records: status.records_in(),
+            late: status.late_records(),
             checkpoints: self.checkpoints,
         }
     }

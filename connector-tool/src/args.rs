@@ -232,7 +232,7 @@ pub struct Recovery {
     pub retry_deadline: Option<Duration>,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
     Lines,
     Records,

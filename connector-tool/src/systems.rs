@@ -85,7 +85,7 @@ mod kafka {
             Some(pattern) => KafkaSource::matching(&stream.address, pattern),
             None => KafkaSource::new(&stream.address, &stream.topics),
         };
-        source = reading.until.into_iter().fold(source, KafkaSource::stop);
+        source = source.stop(reading.until);
         source = reading.group.iter().fold(source, KafkaSource::group);
         let source = source
             .start(reading.from.start())
@@ -128,11 +128,7 @@ mod kinesis {
         let source = KinesisSource::new(&stream.address)
             .start(args.reading.from.start())
             .skip_lost_records(args.recovery.skip_lost_records);
-        let source = args
-            .reading
-            .until
-            .into_iter()
-            .fold(source, KinesisSource::stop);
+        let source = source.stop(args.reading.until);
         stream
             .options
             .0
@@ -162,7 +158,7 @@ mod pulsar {
             Some(pattern) => PulsarSource::matching(&stream.address, pattern),
             None => PulsarSource::new(&stream.address, &stream.topics),
         };
-        source = reading.until.into_iter().fold(source, PulsarSource::stop);
+        source = source.stop(reading.until);
         source = reading
             .group
             .iter()

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use connector_base::{ByteSize, Start, Stop, Timestamp};
-use jiff::{Span, SpanRelativeTo};
+use connector_base::{ByteSize, Start, Stop, Timestamp, config};
 
 /// What `--from` names.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,15 +44,8 @@ fn time(text: &str, words: &str) -> Result<Timestamp, String> {
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let span = if text == "0" {
-        Ok(Span::new())
-    } else {
-        text.parse()
-    };
-    let signed = span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    let duration = signed.ok().and_then(|signed| signed.try_into().ok());
-    duration
-        .ok_or_else(|| "expected a duration with its unit, like 0s, 500ms, 90m, 1h or 2d".into())
+    config::duration(text)
+        .map_err(|_| "expected a duration with its unit, like 0s, 500ms, 90m, 1h or 2d".into())
 }
 
 pub fn interval(text: &str) -> Result<Duration, String> {
@@ -74,23 +66,6 @@ pub fn size(text: &str) -> Result<ByteSize, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_duration_needs_its_unit() {
-        for (text, millis) in [
-            ("0", 0),
-            ("0s", 0),
-            ("500ms", 500),
-            ("1.5s", 1500),
-            ("1h30m", 5_400_000),
-            ("2d", 172_800_000),
-        ] {
-            assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
-        }
-        for text in ["5", "-1s", "1mo", "soon", "", "99999999999999999999h"] {
-            assert!(duration(text).is_err(), "{text}");
-        }
-    }
 
     #[test]
     fn a_size_is_above_zero() {

@@ -15,8 +15,8 @@ pub(super) struct Counts {
 
 impl Counts {
     pub(super) fn add_reader(&mut self, status: &ReaderStatus) {
-        self.records_in += status.records();
-        self.late += status.late();
+        self.records_in += status.records_in();
+        self.late += status.late_records();
     }
 }
 
@@ -73,7 +73,7 @@ impl Summary {
     }
 
     /// How many of them were behind the watermark.
-    pub fn late(&self) -> u64 {
+    pub fn late_records(&self) -> u64 {
         self.counts.late
     }
 

@@ -84,9 +84,14 @@ impl ProducerBuilder {
 
     /// Turns [`fail_on_error`](Self::fail_on_error) off, and gives each failed record to `handler`.
     ///
-    /// No flush passes the record until the handler has returned. Sending waits for it, so keep it short.
+    /// No flush passes the record until the handler has returned, so what the handler stores is safe
+    /// before any checkpoint covers it. Sending waits for it, so keep it short. Its error fails the
+    /// producer for good: return the one that it was given when the fault isn't the record's own.
     #[must_use]
-    pub fn on_error(mut self, handler: impl Fn(Record, Error) + Send + Sync + 'static) -> Self {
+    pub fn on_error(
+        mut self,
+        handler: impl Fn(Record, Error) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
         self.handler = Some(Arc::new(handler));
         self.fail_on_error(false)
     }
@@ -195,6 +200,7 @@ fn log_failures(kind: &'static str) -> Handler {
         if warnings.allows(Instant::now()) {
             tracing::warn!("left out a record that {kind} can't store ({count} so far): {error:#}");
         }
+        Ok(())
     })
 }
 

@@ -169,7 +169,9 @@ impl Dispatcher {
         for (record, tag, error) in settled.failed {
             let ends_all = matches!(error.kind(), ErrorKind::Aborted | ErrorKind::Fenced);
             match shared.handler.as_ref().filter(|_| !ends_all) {
-                Some(handler) => handler(record, error.clone()),
+                Some(handler) => {
+                    handler(record, error.clone()).unwrap_or_else(|it| shared.fail(it))
+                }
                 None => shared.fail(error.clone()),
             }
             failed.push((tag, error));

@@ -60,8 +60,8 @@ impl Producer {
 
     /// Queues a record, waiting for room.
     ///
-    /// A record that the sink refuses, such as one too large, fails this call alone. If the call
-    /// is cancelled, the record hasn't been queued.
+    /// A record that the sink refuses, such as one too large, fails this call alone, and doesn't go
+    /// to the error handler. If the call is cancelled, the record hasn't been queued.
     pub async fn send(&self, record: Record) -> Result<()> {
         self.enqueue(record, None).await
     }
@@ -124,7 +124,9 @@ impl Producer {
                 &shared.handler,
                 records.pop_front_if(|_| shared.handler.is_some()),
             ) {
-                (Some(handler), Some(record)) => handler(record, refusal),
+                (Some(handler), Some(record)) => {
+                    handler(record, refusal).inspect_err(|it| shared.fail(it.clone()))?
+                }
                 _ => return Err(refusal),
             }
         }
@@ -211,6 +213,9 @@ impl Producer {
     }
 
     /// Refuses further sends, from every clone, then flushes and syncs.
+    ///
+    /// Sends that are waiting for room fail as [`Closed`](ErrorKind::Closed), and so do later ones.
+    /// It waits for as long as records are retried. Cancelling it leaves the producer closed.
     pub async fn close(self) -> Result<()> {
         lock(&self.shared.state).closed = true;
         self.shared.latch.trigger();
@@ -256,6 +261,7 @@ impl fmt::Debug for Producer {
 
 /// Ready when one record is acknowledged or has failed. Dropping it changes nothing.
 #[derive(Debug)]
+#[must_use = "await it, or use `send`"]
 pub struct Receipt(oneshot::Receiver<Result<()>>);
 
 impl Future for Receipt {

@@ -8,7 +8,7 @@ use tokio::{runtime::Handle, sync::Notify};
 use super::{SinkClient, entries::Entries, latch::TimeoutLatch, outstanding::Outstanding};
 use crate::{Error, Record, lock, retry::WarningRate};
 
-pub(super) type Handler = Arc<dyn Fn(Record, Error) + Send + Sync>;
+pub(super) type Handler = Arc<dyn Fn(Record, Error) -> crate::Result<()> + Send + Sync>;
 
 pub(super) struct Shared {
     pub(super) kind: &'static str,

@@ -81,6 +81,14 @@ impl<S: Source, C: SplitCursor<S::Position>> CursorReader<S, C> {
     }
 }
 
+impl<S: Source, C> std::fmt::Debug for CursorReader<S, C> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("CursorReader")
+            .field("splits", &self.cursors.len())
+            .finish_non_exhaustive()
+    }
+}
+
 #[async_trait]
 impl<S: Source, C: SplitCursor<S::Position>> SplitReader<S> for CursorReader<S, C> {
     fn add(&mut self, key: SplitKey, split: Split<S>) -> Result<()> {

@@ -1,6 +1,6 @@
 //! One round of listing a source's splits.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use super::{Source, Split};
 
@@ -48,5 +48,15 @@ impl<S: Source> Discovery<S> {
     /// later, it is a new split.
     pub fn retire(&mut self, name: impl Into<String>) {
         self.retired.push(name.into());
+    }
+}
+
+impl<S: Source> fmt::Debug for Discovery<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Discovery")
+            .field("first", &self.first)
+            .field("needs_bounds", &self.needs_bounds)
+            .field("known", &self.known.keys())
+            .finish_non_exhaustive()
     }
 }

@@ -39,17 +39,17 @@ impl ReaderStatus {
     }
 
     /// The records handed out since the reader was opened.
-    pub fn records(&self) -> u64 {
+    pub fn records_in(&self) -> u64 {
         self.records
     }
 
     /// How many of those were at or before the watermark.
-    pub fn late(&self) -> u64 {
+    pub fn late_records(&self) -> u64 {
         self.late
     }
 
     /// The records still to be handed out, over the splits whose server says.
-    pub fn pending(&self) -> Option<u64> {
+    pub fn pending_records(&self) -> Option<u64> {
         self.pending
     }
 }

@@ -2,64 +2,53 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer, de::Error as _};
+use serde::{Deserialize, Deserializer};
 
-use crate::{JsonField, Watermarks};
+use crate::{Error, Result, Watermarks, config};
 
-/// The settings of [`Watermarks`], whose setters describe them. All are optional, and durations are
-/// text such as `"500ms"` or `"1m 30s"`.
-///
-/// ```
-/// use connector_base::{Watermarks, watermark::WatermarksConfig};
-///
-/// let text = r#"{"time_field": "placed", "out_of_order": "5s", "max_drift": "30s"}"#;
-/// let watermarks: Watermarks = serde_json::from_str::<WatermarksConfig>(text)?.into();
-/// # Ok::<(), serde_json::Error>(())
-/// ```
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct WatermarksConfig {
-    /// The [field](JsonField) of a JSON value that has its event time.
-    pub time_field: Option<String>,
-    /// How far a record may be behind the latest before it.
-    #[serde(deserialize_with = "duration")]
-    pub out_of_order: Option<Duration>,
-    /// How long a split may be quiet before it stops holding the watermark.
-    #[serde(deserialize_with = "duration")]
-    pub idle_after: Option<Duration>,
-    /// How far a split may run ahead of the watermark.
-    #[serde(deserialize_with = "duration")]
-    pub max_drift: Option<Duration>,
-    /// How far ahead of the clock a record may be and still move a watermark.
-    #[serde(deserialize_with = "duration")]
-    pub future_limit: Option<Duration>,
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "the settings of watermarks")]
+struct Config {
+    time_field: Option<String>,
+    out_of_order: Option<Span>,
+    idle_after: Option<Span>,
+    max_drift: Option<Span>,
+    future_limit: Option<Span>,
 }
 
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    let Some(text) = Option::<String>::deserialize(deserializer)? else {
-        return Ok(None);
-    };
-    let signed = text.parse::<jiff::SignedDuration>().ok();
-    match signed.and_then(|signed| signed.try_into().ok()) {
-        Some(duration) => Ok(Some(duration)),
-        None => Err(D::Error::custom(format_args!(
-            "{text:?} isn't a duration; write one like 500ms, 30s or 24h"
-        ))),
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Span(Duration);
+
+impl TryFrom<String> for Span {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        config::duration(&text).map(Self)
     }
 }
 
-impl From<WatermarksConfig> for Watermarks {
-    fn from(config: WatermarksConfig) -> Self {
+/// Reads a map of `time_field`, `out_of_order`, `idle_after`, `max_drift` and `future_limit`. All
+/// are optional, and any other key is an error.
+///
+/// ```
+/// let text = r#"{"time_field": "placed", "out_of_order": "5s", "max_drift": "1m 30s"}"#;
+/// let watermarks: connector_base::Watermarks = serde_json::from_str(text)?;
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+impl<'de> Deserialize<'de> for Watermarks {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let config = Config::deserialize(deserializer)?;
+        let duration = |span: Option<Span>| span.map(|span| span.0);
         let watermarks = Self {
-            idle_after: config.idle_after,
-            max_drift: config.max_drift,
-            future_limit: config.future_limit,
-            ..Self::out_of_order(config.out_of_order.unwrap_or_default())
+            idle_after: duration(config.idle_after),
+            max_drift: duration(config.max_drift),
+            future_limit: duration(config.future_limit),
+            ..Self::out_of_order(duration(config.out_of_order).unwrap_or_default())
         };
-        match config.time_field.map(JsonField::new) {
-            Some(field) => watermarks.event_time(move |record| field.time(record)),
-            None => watermarks,
-        }
+        Ok(config
+            .time_field
+            .into_iter()
+            .fold(watermarks, Self::time_field))
     }
 }

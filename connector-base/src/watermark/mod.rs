@@ -9,7 +9,6 @@ mod settings;
 mod stamper;
 mod tree;
 
-pub use config::WatermarksConfig;
 pub(crate) use gate::{Alignment, Gate, Hold, Turn};
 pub use group::{AlignmentGroup, AlignmentLimit, AlignmentReport};
 pub(crate) use level::{Drift, Level};

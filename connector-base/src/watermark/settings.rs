@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::{Record, Result, SplitId, Timestamp};
+use crate::{JsonField, Record, Result, SplitId, Timestamp};
 
 /// Makes one split's watermarks from its records.
 ///
@@ -72,6 +72,14 @@ impl Watermarks {
     ) -> Self {
         self.extractor = Some(Arc::new(extract));
         self
+    }
+
+    /// Takes each record's [event time](Self::event_time) from the [field](JsonField) of its JSON
+    /// value at `path`. A value that has no time there fails the read.
+    #[must_use]
+    pub fn time_field(self, path: impl AsRef<str>) -> Self {
+        let field = JsonField::new(path);
+        self.event_time(move |record| field.time(record))
     }
 
     /// Stops a split from holding the watermark once it has been caught up and quiet this long.

@@ -17,7 +17,7 @@ async fn there_is_no_watermark_until_every_split_has_spoken() {
         assert_eq!((seen.times().len(), seen.watermark()), (early, None));
         script.log("b", |log| log.silent = false);
         assert_eq!(read(&mut reader).await.watermark(), Some(299));
-        assert_eq!(reader.status().late(), 0);
+        assert_eq!(reader.status().late_records(), 0);
     }
 }
 
@@ -58,7 +58,7 @@ async fn times_and_settings_at_the_ends_of_their_range_do_not_overflow() {
         let mut reader = script.bounded().open(watermarks).await;
         let seen = read(&mut reader).await;
         assert_eq!((seen.times().len(), seen.ended), (6, true));
-        assert_eq!(reader.status().late(), 0);
+        assert_eq!(reader.status().late_records(), 0);
     }
 }
 
@@ -84,7 +84,7 @@ async fn a_generator_of_ones_own_never_makes_its_own_record_late() {
         (seen.times(), seen.watermark()),
         (vec![5, 10, 15, 20, 25], Some(20))
     );
-    assert_eq!(reader.status().late(), 0);
+    assert_eq!(reader.status().late_records(), 0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -174,7 +174,7 @@ async fn a_child_starts_after_both_parents_and_holds_nothing_until_then() {
     );
     script.change(|server| server.listing_error = None);
     assert_eq!(read_for(&mut reader, 6000).await.times(), [1_800_500]);
-    assert_eq!(reader.status().late(), 0);
+    assert_eq!(reader.status().late_records(), 0);
 }
 
 fn read_all(splits: &[Vec<i64>], watermarks: Watermarks, buffer: u64) -> Seen {

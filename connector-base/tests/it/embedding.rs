@@ -11,7 +11,6 @@ use connector_base::{
     async_trait, blocking,
     sink::{Lane, Outcome, Sink, SinkClient},
     source::ReaderBuilder,
-    watermark::WatermarksConfig,
 };
 use connector_testing::{MemoryStream, PATIENCE, eventually, eventually_blocking, in_time};
 use futures::{FutureExt, SinkExt};
@@ -239,7 +238,7 @@ fn opening_with_no_runtime_says_what_to_do() {
 }
 
 fn watermarks(text: &str) -> serde_json::Result<Watermarks> {
-    serde_json::from_str::<WatermarksConfig>(text).map(Watermarks::from)
+    serde_json::from_str(text)
 }
 
 #[tokio::test]
@@ -272,8 +271,8 @@ fn a_watermarks_config_refuses_unknown_keys_and_bad_durations() {
     watermarks(r#"{"max_drift": null}"#).unwrap();
     for (text, complaint) in [
         (r#"{"max_drfit": "1s"}"#, "unknown field `max_drfit`"),
-        (r#"{"max_drift": "-1s"}"#, "isn't a duration"),
-        (r#"{"max_drift": "30"}"#, "isn't a duration"),
+        (r#"{"max_drift": "-1s"}"#, "is not a duration"),
+        (r#"{"max_drift": "30"}"#, "is not a duration"),
         (r#"{"max_drift": 30}"#, "expected a string"),
     ] {
         let error = watermarks(text).unwrap_err().to_string();

@@ -90,7 +90,7 @@ async fn read(source: Runs, watermarks: Watermarks, batch: usize, kib: u64) -> (
         assert!(stored.contains(&position), "{position} in {stored}");
         events.extend(next);
     }
-    (events, reader.status().late())
+    (events, reader.status().late_records())
 }
 
 /// Each record with the watermark before it. How many steps a watermark takes depends on the fetches.

@@ -120,7 +120,7 @@ async fn a_revoked_split_holds_the_others_and_none_of_its_records_is_late() {
 
     host.readers[1].assign(moving).unwrap();
     assert_eq!(host.read().await.1.times(), [1001, 9000]);
-    assert_eq!(host.readers[1].status().late(), 0);
+    assert_eq!(host.readers[1].status().late_records(), 0);
 }
 
 #[tokio::test(start_paused = true)]

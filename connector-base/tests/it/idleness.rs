@@ -66,7 +66,10 @@ async fn a_split_with_data_waiting_is_not_idle_while_the_consumer_is_slow_on_ano
     while reader.next().await.unwrap().is_some() {
         tokio::time::sleep(ms(1000)).await;
     }
-    assert_eq!((reader.status().records(), reader.status().late()), (7, 0));
+    assert_eq!(
+        (reader.status().records_in(), reader.status().late_records()),
+        (7, 0)
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -81,7 +84,7 @@ async fn a_split_whose_server_is_unreachable_is_not_idle() {
         script.append("cut off", [3]);
         script.log("cut off", |log| (log.silent, log.error) = (false, None));
         assert_eq!(read_for(&mut reader, 6000).await.times(), [3, 5000]);
-        assert_eq!(reader.status().late(), 0);
+        assert_eq!(reader.status().late_records(), 0);
     }
 }
 
@@ -97,7 +100,7 @@ async fn an_idle_split_wakes_ahead_of_or_behind_the_watermark() {
     script.append("b", [500]);
     let seen = read(&mut reader).await;
     assert_eq!((seen.times(), seen.watermark()), (vec![500], None));
-    assert_eq!(reader.status().late(), 1);
+    assert_eq!(reader.status().late_records(), 1);
     assert_eq!(read_for(&mut reader, 1000).await.events, [Event::Idle]);
     script.append("b", [90_000]);
     let seen = read(&mut reader).await;

@@ -182,8 +182,10 @@ async fn a_background_failure_fails_a_waiting_send_and_all_that_follows() {
 async fn with_a_handler_failed_and_refused_records_go_to_it_and_the_rest_flow() {
     let handled = Arc::new(Mutex::new(Vec::new()));
     let log = handled.clone();
-    let handler =
-        move |record, error: Error| log.lock().unwrap().push((text(&record), error.kind()));
+    let handler = move |record, error: Error| {
+        log.lock().unwrap().push((text(&record), error.kind()));
+        Ok(())
+    };
     let (producer, mut server) = open(SinkLimits::default(), |it| it.on_error(handler)).await;
     producer
         .feed(&mut records(&["a", "refused", "b"]))
@@ -202,6 +204,20 @@ async fn with_a_handler_failed_and_refused_records_go_to_it_and_the_rest_flow() 
         *handled.lock().unwrap(),
         expected.map(|(value, kind)| (value.to_owned(), kind))
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handlers_error_fails_the_producer_so_that_no_flush_passes_the_record() {
+    let full = |_, _| Err(Error::new(ErrorKind::Io, "the disk is full"));
+    let (producer, mut server) = open(SinkLimits::default(), |it| it.on_error(full)).await;
+    producer.send(Record::new("a")).await.unwrap();
+    server.expect(&["a"]).await.answer(&[rejection()]);
+    assert_eq!(producer.flush().await.unwrap_err().kind(), ErrorKind::Io);
+
+    let (producer, _server) = open(SinkLimits::default(), |it| it.on_error(full)).await;
+    let fed = producer.feed(&mut records(&["refused"])).await;
+    assert_eq!(fed.unwrap_err().kind(), ErrorKind::Io);
+    assert_eq!(producer.flush().await.unwrap_err().kind(), ErrorKind::Io);
 }
 
 #[tokio::test(start_paused = true)]

@@ -25,7 +25,7 @@ async fn a_restore_after_any_record_gives_exactly_the_rest() {
             .open()
             .await
             .unwrap();
-        while reader.status().records() < count {
+        while reader.status().records_in() < count {
             reader.next().await.unwrap();
         }
         let mut once = restore(&script, aligned(0), &mut reader).await;
@@ -63,7 +63,7 @@ async fn a_backfill_is_followed_with_only_the_new_records_and_none_late() {
     let mut live = restore(&script, aligned(0), &mut backfill).await;
     let seen = read(&mut live).await;
     assert_eq!(
-        (seen.times(), live.status().late()),
+        (seen.times(), live.status().late_records()),
         (vec![150, 1500, 2000], 0)
     );
     // No watermark below 999 comes before the record at 150, or after it.

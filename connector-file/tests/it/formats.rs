@@ -3,7 +3,7 @@
 use std::fs;
 
 use connector_base::{Bytes, ErrorKind, Header, Record, Result, Timestamp};
-use connector_file::{FileSource, Format, watermark};
+use connector_file::{FileSource, Format, watermark_record};
 use tempfile::tempdir;
 
 use crate::read;
@@ -33,7 +33,11 @@ async fn the_records_format_is_as_documented() {
         .unwrap();
     let written = write(Format::Records, &records[0]).unwrap();
     assert_eq!(written, line(r#""split":"f","position":"1""#));
-    let written = write(Format::Records, &watermark(Timestamp::from_millis(-5))).unwrap();
+    let written = write(
+        Format::Records,
+        &watermark_record(Timestamp::from_millis(-5)),
+    )
+    .unwrap();
     assert_eq!(written, "{\"watermark\":-5}\n");
 }
 
@@ -67,7 +71,7 @@ async fn the_records_format_reads_back_any_record() {
             let time = times[index % 6].map(Timestamp::from_millis);
             let record = Record::from_parts(bytes(), bytes(), time);
             record.with_headers(
-                (0..index % 4).map(|_| Header::new(bytes().unwrap_or_default(), bytes())),
+                (0..index % 4).map(|_| Header::from_parts(bytes().unwrap_or_default(), bytes())),
             )
         })
         .collect();

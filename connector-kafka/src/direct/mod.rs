@@ -33,7 +33,7 @@ struct Unsupported;
 
 impl fmt::Display for Unsupported {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the direct read path doesn't support that; set `read.path` to auto")
+        f.write_str("the direct read path doesn't support that; set `read_path` to auto")
     }
 }
 

@@ -93,7 +93,7 @@ impl Message {
                 Failure::check(code, String::new)?;
                 let key = Bytes::copy_from_slice(CStr::from_ptr(key).to_bytes());
                 let value = array(value.cast(), len).map(Bytes::copy_from_slice);
-                Ok(Header::new(key, value))
+                Ok(Header::from_parts(key, value))
             };
             (0..sys::rd_kafka_header_cnt(all)).map(header).collect()
         }

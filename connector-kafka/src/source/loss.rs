@@ -84,7 +84,8 @@ impl ReadPlan {
             return Err(refusal(what));
         }
         let loss = Error::new(ErrorKind::DataLoss, what);
-        self.context.skipped(&partition.to_string(), &loss);
+        self.context
+            .report_lost_records(&partition.to_string(), &loss);
         Ok(())
     }
 }

@@ -37,7 +37,7 @@ pub(crate) fn odd_records() -> Vec<Record> {
         Record::from_parts(some(""), some(""), Some(time(1))),
         Record::from_parts(some("k"), None, Some(time(2))),
         Record::from_parts(None, some("v"), Some(time(3)))
-            .with_headers(headers.map(|(key, value)| Header::new(key, value))),
+            .with_headers(headers.map(|(key, value)| Header::from_parts(key, value))),
     ]
 }
 
@@ -54,7 +54,7 @@ async fn a_header_key_need_not_be_utf8(path: ReadPath) {
     let topic = Topic::create(1).await;
     let record = numbered([1])
         .remove(0)
-        .with_headers([Header::new(&b"\xff\xfe"[..], None)]);
+        .with_headers([Header::from_parts(&b"\xff\xfe"[..], None)]);
     write(topic.sink(), [record.clone()]).await.unwrap();
     assert_eq!(read(reader(topic.bounded(path))).await.unwrap(), [record]);
 }
@@ -152,13 +152,13 @@ async fn lag_counts_the_records_not_yet_read(path: ReadPath) {
     let builder = reader(topic.source(path)).buffer(ByteSize::kib(256));
     let mut reader = builder.open().await.unwrap();
     let first = take(&mut reader, 1).await.len();
-    let pending = reader.status().pending().unwrap();
+    let pending = reader.status().pending_records().unwrap();
     assert!(
         (15_000..=20_000 - first as u64).contains(&pending),
         "{pending}"
     );
     take(&mut reader, 20_000 - first).await;
-    assert_eq!(reader.status().pending(), Some(0));
+    assert_eq!(reader.status().pending_records(), Some(0));
 }
 
 async fn a_missing_topic_is_named_and_not_created(path: ReadPath) {

@@ -125,7 +125,10 @@ async fn a_topic_and_a_partition_can_be_chosen_for_each_record() {
     let log = failed.clone();
     let producer = Producer::builder(sink)
         .fail_on_error(false)
-        .on_error(move |record, error| log.lock().unwrap().push((number(&record), error.kind())));
+        .on_error(move |record, error| {
+            log.lock().unwrap().push((number(&record), error.kind()));
+            Ok(())
+        });
     let producer = producer.open().await.unwrap();
     producer.feed(&mut numbered(0..10).into()).await.unwrap();
     producer.close().await.unwrap();

@@ -92,7 +92,7 @@ impl Shared {
         let message = format!("Kinesis stream {}: {what}", self.stream);
         if self.settings.skip_lost_records {
             let loss = Error::new(ErrorKind::DataLoss, message);
-            self.context.skipped(shard, &loss);
+            self.context.report_lost_records(shard, &loss);
             return Ok(());
         }
         let message = format!("{message}; set skip_lost_records to go on with what is left");

@@ -79,7 +79,7 @@ async fn a_record_for_a_wrong_stream_fails_alone() {
     rig.create_stream("small", 1);
     let sink = rig.sink().stream_by(|it| Some(text(it.key()?)));
     let builder = Producer::builder(sink).fail_on_error(false);
-    let producer = builder.on_error(|_, _| {}).open().await.unwrap();
+    let producer = builder.on_error(|_, _| Ok(())).open().await.unwrap();
     let malformed = producer.send(keyed("no spaces", "a")).await;
     assert_eq!(malformed.unwrap_err().kind(), ErrorKind::Config);
     // A stream's size limit isn't known before its first record.
@@ -128,7 +128,7 @@ async fn headers_are_dropped_nulls_are_empty_and_binary_keys_need_base64() {
     assert_eq!(error.kind(), ErrorKind::InvalidData);
     assert!(error.to_string().contains("base64_keys"), "{error}");
     let null = Record::from_parts(Some("k".into()), None, None);
-    write(&plain, [null.with_headers([Header::new("h", None)])]).await;
+    write(&plain, [null.with_headers([Header::from_parts("h", None)])]).await;
     write(&producer(rig.sink().base64_keys(true)).await, [binary]).await;
 
     let read = drain(reader(rig.bounded())).await.unwrap().into_iter();

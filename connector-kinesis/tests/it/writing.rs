@@ -162,7 +162,11 @@ async fn a_refusal_is_fatal_unless_a_handler_takes_the_record() {
 
     let (failed, handled) = std::sync::mpsc::channel();
     let builder = Producer::builder(rig.sink()).fail_on_error(false);
-    let builder = builder.on_error(move |record, _| failed.send(record).unwrap());
+    let builder = builder.on_error(move |record, _| {
+        failed
+            .send(record)
+            .map_err(connector_kinesis::base::Error::other)
+    });
     let records = ["a", "b", "c"].map(|name| keyed(name, name));
     write(&builder.open().await.unwrap(), records).await;
     assert_eq!(handled.try_iter().collect::<Vec<_>>(), [keyed("b", "b")]);

@@ -264,7 +264,7 @@ impl Cursor {
         if !self.session.source.skip_lost_records {
             return Err(error);
         }
-        self.session.context.skipped(&self.name, &error);
+        self.session.context.report_lost_records(&self.name, &error);
         self.decoder.jump(entry, fetch);
         Ok(())
     }

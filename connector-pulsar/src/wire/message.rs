@@ -121,6 +121,6 @@ impl MessageHead {
             return Ok(record);
         }
         let headers = self.properties.into_iter();
-        Ok(record.with_headers(headers.map(|each| Header::new(each.key, Some(each.value)))))
+        Ok(record.with_headers(headers.map(|each| Header::new(each.key, each.value))))
     }
 }

@@ -22,10 +22,7 @@ const CODECS: [(&str, Compression); 5] = [
 ];
 
 fn samples() -> Vec<Record> {
-    let headers = [
-        Header::new("a", Some("".into())),
-        Header::new("ü", Some("😀".into())),
-    ];
+    let headers = [Header::new("a", ""), Header::new("ü", "😀")];
     let records = [
         Record::new(vec![b'z'; 5000])
             .with_key("Zürich")

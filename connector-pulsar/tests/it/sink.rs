@@ -146,7 +146,7 @@ async fn a_record_that_cannot_be_stored_is_refused_alone_before_it_is_queued() {
         "5242880",
     );
     for value in [None, Some(vec![255].into())] {
-        let record = Record::new("x").with_headers([Header::new("trace", value)]);
+        let record = Record::new("x").with_headers([Header::from_parts("trace", value)]);
         assert_error(
             producer.send(record).await,
             ErrorKind::InvalidData,

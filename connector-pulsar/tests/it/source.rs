@@ -299,14 +299,18 @@ async fn the_lag_is_reported_while_behind_and_is_zero_once_caught_up() {
     let mut left = 10_000;
     eventually("a lag", async || {
         left -= reading.records(1).await.len();
-        reading.0.status().pending().is_some_and(|lag| lag > 1000)
+        reading
+            .0
+            .status()
+            .pending_records()
+            .is_some_and(|lag| lag > 1000)
     })
     .await;
-    assert!(reading.0.status().pending() <= Some(10_000));
+    assert!(reading.0.status().pending_records() <= Some(10_000));
     reading.records(left).await;
     eventually("no lag", async || {
         let _ = futures::FutureExt::now_or_never(reading.0.next());
-        reading.0.status().pending() == Some(0)
+        reading.0.status().pending_records() == Some(0)
     })
     .await;
 }

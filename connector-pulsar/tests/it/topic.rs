@@ -214,7 +214,7 @@ impl Topic {
             let time = message.event_time.unwrap_or(message.publish_time);
             let headers = message.properties.into_iter();
             Record::from_parts(message.key.map(Into::into), Some(value.into()), Some(time))
-                .with_headers(headers.map(|(key, value)| Header::new(key, Some(value.into()))))
+                .with_headers(headers.map(|(key, value)| Header::new(key, value)))
         };
         messages.into_iter().map(record).collect()
     }

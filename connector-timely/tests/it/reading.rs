@@ -31,7 +31,7 @@ fn splits_are_spread_and_each_record_is_written_once() {
     });
     for summary in summaries {
         assert!(summary.is_finished());
-        assert_eq!((summary.records_in(), summary.late()), (2000, 0));
+        assert_eq!((summary.records_in(), summary.late_records()), (2000, 0));
     }
     let mut written: Vec<_> = output.records()[0].iter().map(millis).collect();
     written.sort_unstable();

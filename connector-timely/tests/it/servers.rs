@@ -9,15 +9,14 @@ use connector_kinesis::KinesisSource;
 use connector_testing::{Kafka, Kinesis, unique_name};
 use connector_timely::{
     Job, Summary,
-    base::{JsonField, SourceReader, Start, Stop, Timestamp, Watermarks, source::HybridSource},
+    base::{SourceReader, Start, Stop, Timestamp, Watermarks, source::HybridSource},
 };
 use serde_json::json;
 
 use crate::support::{Seen, Topic, aligned, cluster, event};
 
 fn by_time_field(watermarks: Watermarks) -> Watermarks {
-    let field = JsonField::new("time");
-    watermarks.event_time(move |record| field.time(record))
+    watermarks.time_field("time")
 }
 
 #[test]
@@ -67,7 +66,7 @@ fn kinesis_children_follow_their_parents_on_other_workers() {
     assert_eq!(seen.sorted(), Vec::from_iter(0..300));
     assert!(seen.in_order().iter().map(|time| time / 100).is_sorted());
     assert!(summaries.iter().filter(|it| it.records_in() > 0).count() > 1);
-    assert_eq!(summaries.iter().map(Summary::late).sum::<u64>(), 0);
+    assert_eq!(summaries.iter().map(Summary::late_records).sum::<u64>(), 0);
 }
 
 #[test]

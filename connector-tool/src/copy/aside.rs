@@ -47,7 +47,7 @@ impl Aside {
             .headers()
             .iter()
             .filter(|header| header.key() != ERROR_HEADER);
-        let header = Header::new(ERROR_HEADER, Some(cause.clone().into()));
+        let header = Header::new(ERROR_HEADER, cause.clone());
         let mut line = Vec::new();
         Format::Records.write(
             &record.clone().with_headers(others.cloned().chain([header])),

@@ -47,7 +47,7 @@ pub async fn run(args: CopyArgs, quiet: bool) -> Result<(), Failure> {
         pipeline = pipeline.map(steps::for_terminal);
     }
     if args.files.watermarks {
-        pipeline = pipeline.on_watermark(|time| Some(connector_file::watermark(time)));
+        pipeline = pipeline.on_watermark(|time| Some(connector_file::watermark_record(time)));
     }
     let is_typed =
         plan.sources.iter().any(|(_, source)| source.is_standard()) && io::stdin().is_terminal();
@@ -82,11 +82,10 @@ fn read(plan: &Plan, args: &CopyArgs) -> Result<Pipeline, Failure> {
     let mut pipeline: Option<Pipeline> = None;
     for (name, endpoint) in &plan.sources {
         let source = systems::source(endpoint, args, &outputs)?;
-        let added = match pipeline {
+        pipeline = Some(match pipeline {
             Some(pipeline) => pipeline.source(name, source, watermarks.clone()),
-            None => Pipeline::named(name, source),
-        };
-        pipeline = Some(added.watermarks(watermarks.clone()));
+            None => Pipeline::named(name, source).watermarks(watermarks.clone()),
+        });
     }
     pipeline.map_or_else(|| usage("give at least one source"), Ok)
 }

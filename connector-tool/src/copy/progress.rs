@@ -49,10 +49,13 @@ impl Display {
         let mut counts = vec![count(records, "record"), format!("{rate}/s")];
         counts.extend(
             reader
-                .pending()
+                .pending_records()
                 .map(|pending| format!("{} to go", HumanCount(pending))),
         );
-        counts.extend((reader.late() > 0).then(|| format!("{} late", HumanCount(reader.late()))));
+        counts.extend(
+            (reader.late_records() > 0)
+                .then(|| format!("{} late", HumanCount(reader.late_records()))),
+        );
         let elapsed = FormattedDuration(now - self.start);
         terminal::show_status(
             &format!("{elapsed}  {}", counts.join(", ")),
@@ -89,10 +92,10 @@ pub fn summary(summary: &Summary, elapsed: Duration, set_aside: u64, args: &Copy
         "copied {records} in {seconds:.1} s ({}/s)",
         per_second(copied, elapsed)
     )];
-    if summary.late() > 0 {
+    if summary.late_records() > 0 {
         parts.push(format!(
             "{} of them late (behind the watermark; see --out-of-order)",
-            HumanCount(summary.late())
+            HumanCount(summary.late_records())
         ));
     }
     if let Some(path) = args.recovery.bad_records.as_ref().filter(|_| set_aside > 0) {

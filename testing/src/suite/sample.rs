@@ -86,8 +86,7 @@ impl Variety {
     }
 
     pub(crate) fn headers() -> Self {
-        let header =
-            |(key, value): (&'static str, &'static str)| Header::new(key, Some(value.into()));
+        let header = |(key, value): (&'static str, &'static str)| Header::new(key, value);
         let headers = [("city", "Zürich"), ("empty", ""), ("trace", "a=b,c")].map(header);
         let records = vec![
             Record::new("with").with_headers(headers),

@@ -184,7 +184,10 @@ pub async fn a_huge_record_is_stored_or_refused_alone<F: SinkFixture>() {
     let fixture = F::create(1).await;
     let refusals = Arc::new(Mutex::new(Vec::new()));
     let report = refusals.clone();
-    let report = move |_, error| report.lock().expect("not poisoned").push(error);
+    let report = move |_, error| {
+        report.lock().expect("not poisoned").push(error);
+        Ok(())
+    };
     let producer = open(Producer::builder(fixture.sink()).on_error(report)).await;
     let mut sizes = vec![10, 12_000_000, 500_000];
     let record = |size: &usize| Record::new(vec![b'x'; *size]).with_key("key");

@@ -44,7 +44,7 @@ async fn a_finished_job_is_rerun_for_new_records_and_none_is_late() {
     assert_eq!(run().await.unwrap().records_in(), 0);
     input.append(0, numbered(10..15));
     let summary = run().await.unwrap();
-    assert_eq!((summary.records_in(), summary.late()), (5, 0));
+    assert_eq!((summary.records_in(), summary.late_records()), (5, 0));
     assert_eq!(sink.texts(), texts(0..15));
 }
 

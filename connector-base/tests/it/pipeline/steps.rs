@@ -144,7 +144,12 @@ async fn a_refused_record_is_named_or_goes_to_the_handler() {
     let (sink, refused) = (Log::default(), Seen::default());
     let seen = refused.clone();
     Pipeline::new(bounded(&input))
-        .producer(|producer| producer.on_error(move |record, _| seen.push(record.size())))
+        .producer(|producer| {
+            producer.on_error(move |record, _| {
+                seen.push(record.size());
+                Ok(())
+            })
+        })
         .run(sink.clone())
         .await
         .unwrap();

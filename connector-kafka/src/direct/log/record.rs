@@ -99,7 +99,7 @@ impl Headers<'_> {
         let mut headers = Vec::with_capacity(count);
         while let Some((key, value)) = rest.sized().zip(rest.nullable()) {
             let value = value.map(|value| owner.slice(value));
-            headers.push(Header::new(owner.slice(key), value));
+            headers.push(Header::from_parts(owner.slice(key), value));
         }
         headers
     }

@@ -126,7 +126,7 @@ impl Connection {
             let (address, name) = (&self.address, R::NAME);
             let message = format!(
                 "the {name} reply from {address} is malformed: {why}; check that it is a Kafka \
-                 broker, or try the option `read.path=librdkafka`"
+                 broker, or try the option `read_path=librdkafka`"
             );
             Error::new(ErrorKind::InvalidData, message)
         })

@@ -20,7 +20,7 @@ const HANDED_OVER: &str = "reading through librdkafka";
 async fn the_direct_path_is_the_default_and_either_can_be_forced() {
     for (path, direct) in [("auto", true), ("direct", true), ("librdkafka", false)] {
         let (logs, fake) = (Logs::capture(), Fake::with([Batch::of(0..3)]));
-        let records = read(fake.source().option("read.path", path)).await;
+        let records = read(fake.source().option("read_path", path)).await;
         assert_eq!(offsets(&records), range(0..3));
         assert_eq!(!fake.fetches().is_empty(), direct);
         assert_eq!(fake.state().librdkafka_fetches == 0, direct);
@@ -82,7 +82,7 @@ async fn an_old_message_format_hands_over_in_mid_read_with_nothing_lost_or_repea
         let (error, _) = failure(fake.source()).await;
         assert_eq!(error.kind(), ErrorKind::Config);
         assert_says(&error, "message format");
-        assert_says(&error, "read.path");
+        assert_says(&error, "read_path");
     }
 }
 

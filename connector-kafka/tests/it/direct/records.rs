@@ -39,9 +39,9 @@ async fn nulls_empties_and_repeated_headers_stay_distinct() {
     assert_eq!((records[0].key(), records[0].value()), (None, empty));
     assert_eq!((records[1].key(), records[1].value()), (empty, None));
     let headers = [
-        Header::new("a", None),
-        Header::new("a", Some(Bytes::new())),
-        Header::new(vec![0xff], Some("x".into())),
+        Header::from_parts("a", None),
+        Header::new("a", ""),
+        Header::new(vec![0xff], "x"),
     ];
     assert_eq!(records[1].headers(), headers);
 }
@@ -132,7 +132,7 @@ async fn read_committed_is_caught_up_at_an_open_transaction_and_goes_on_after_it
     assert_eq!(reading.offsets(4).await, [4, 6, 7, 13]);
     let polls = || fake.fetches().iter().any(|asked| asked.max_wait > 0);
     reading.until("a long poll", polls).await;
-    assert_eq!(reading.reader.status().pending(), Some(0));
+    assert_eq!(reading.reader.status().pending_records(), Some(0));
     fake.state().logs[0].unstable = None;
     assert_eq!(reading.offsets(2).await, [16, 17]);
 }

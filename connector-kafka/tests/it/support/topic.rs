@@ -315,5 +315,5 @@ fn record(message: &BorrowedMessage) -> Record {
     let time = message.timestamp().to_millis().map(Timestamp::from_millis);
     let headers = message.headers().into_iter().flat_map(Headers::iter);
     Record::from_parts(copy(message.key()), copy(message.payload()), time)
-        .with_headers(headers.map(|each| Header::new(each.key.to_owned(), copy(each.value))))
+        .with_headers(headers.map(|each| Header::from_parts(each.key.to_owned(), copy(each.value))))
 }
