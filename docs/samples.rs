@@ -32,6 +32,9 @@ mod pipeline {}
 #[doc = include_str!("pulsar.md")]
 mod pulsar {}
 
+#[doc = include_str!("recipes.md")]
+mod recipes {}
+
 #[doc = include_str!("settings.md")]
 mod settings {}
 
