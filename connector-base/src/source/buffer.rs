@@ -6,7 +6,8 @@ use super::{
     FetchStatus, SplitState,
     chunk::Chunk,
     encoded::Reach,
-    link::{Content, Delivery, Dropped, Encode, Tail},
+    link::{Content, Delivery, Dropped, Tail},
+    origin::AnyPosition,
     snapshot::{Phase, unstorable},
 };
 use crate::{Error, Record, Result, watermark::Level};
@@ -18,7 +19,7 @@ pub(super) struct Buffer {
     /// The watermark counts the next record. The position is current only once the split has finished.
     state: SplitState,
     /// Where the first chunk starts, if that is past the state's position.
-    reached: Option<Box<dyn Encode>>,
+    reached: Option<Box<dyn AnyPosition>>,
     /// None is empty.
     chunks: VecDeque<(Chunk, Tail)>,
     /// What follows the chunks, if it had to be dropped.
@@ -109,8 +110,8 @@ impl Buffer {
         self.state.watermark = self.state.watermark.max(chunk.level());
         if let Some((_, tail)) = self.chunks.pop_front_if(|_| !more) {
             self.pass(tail);
+            self.look_ahead();
         }
-        self.look_ahead();
         run
     }
 

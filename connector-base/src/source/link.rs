@@ -8,10 +8,11 @@ use std::{
     time::Duration,
 };
 
-use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
-use super::{FetchStatus, Position, SplitState, budget::Lease, chunk::Chunk, clock::Clock};
+use super::{
+    FetchStatus, SplitState, budget::Lease, chunk::Chunk, clock::Clock, origin::AnyPosition,
+};
 use crate::{Error, Result, Watermarks, watermark::Level};
 
 /// One stay of a split in a slot. A delivery for an earlier stay is discarded.
@@ -33,20 +34,9 @@ pub(crate) enum Command {
 
 /// What happens to a split once the records before it are handed out.
 pub(crate) struct Tail {
-    pub(crate) position: Option<Box<dyn Encode>>,
+    pub(crate) position: Option<Box<dyn AnyPosition>>,
     pub(crate) status: FetchStatus,
     pub(crate) error: Option<Error>,
-}
-
-/// A position of any source. Most are passed before a snapshot needs them as JSON.
-pub(crate) trait Encode: Send + Sync {
-    fn encode(&self) -> serde_json::Result<Value>;
-}
-
-impl<P: Position> Encode for P {
-    fn encode(&self) -> serde_json::Result<Value> {
-        serde_json::to_value(self)
-    }
 }
 
 impl Tail {

@@ -13,7 +13,8 @@ trait Positions: Send + Sync {
     fn get(&self, index: usize) -> Option<&dyn AnyPosition>;
 }
 
-trait AnyPosition: Any + fmt::Display {
+/// A position of any source. Most are passed before a snapshot needs them as JSON.
+pub(crate) trait AnyPosition: Any + fmt::Display + Send + Sync {
     fn encode(&self) -> serde_json::Result<serde_json::Value>;
 }
 
