@@ -9,7 +9,7 @@ use std::sync::{
 const LARGEST_ALLOWANCE: usize = 4 << 20;
 
 /// Below this, much of the work goes into the fetch and not into its records.
-const SMALL_ALLOWANCE: usize = 32 << 10;
+const SMALL_ALLOWANCE: usize = 64 << 10;
 
 /// Counts the bytes that are buffered, or promised to a fetch.
 #[derive(Debug)]
@@ -137,7 +137,7 @@ impl Shares {
         let even = self.budget / 2.0;
         let share = (self.usage[slot] + even / splits.max(1) as f64) / (self.total + even);
         let eighths = |count: f64| (self.budget * share * count / 8.0) as usize;
-        let allowance = eighths(3.5).max(eighths(5.25).min(SMALL_ALLOWANCE));
+        let allowance = eighths(3.5).max(eighths(6.5).min(SMALL_ALLOWANCE));
         Ration {
             allowance: allowance.clamp(1, LARGEST_ALLOWANCE),
             low: (allowance > eighths(3.5)).then(|| eighths(7.0) - allowance),

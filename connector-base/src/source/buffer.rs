@@ -1,11 +1,12 @@
 //! One split's fetched records, and the position and watermark of what has left it.
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
 use super::{
     FetchStatus, SplitState,
     chunk::Chunk,
     encoded::Reach,
+    inline_queue::InlineQueue,
     link::{Content, Delivery, Dropped, Tail},
     origin::AnyPosition,
     snapshot::{Phase, unstorable},
@@ -21,7 +22,7 @@ pub(super) struct Buffer {
     /// Where the first chunk starts, if that is past the state's position.
     reached: Option<Box<dyn AnyPosition>>,
     /// None is empty.
-    chunks: VecDeque<(Chunk, Tail)>,
+    chunks: InlineQueue<(Chunk, Tail)>,
     /// What follows the chunks, if it had to be dropped.
     dropped: Option<Dropped>,
     /// As of the last delivery.
@@ -50,7 +51,7 @@ impl Buffer {
         Self {
             state,
             reached: None,
-            chunks: VecDeque::new(),
+            chunks: InlineQueue::new(),
             dropped: None,
             status: FetchStatus::Behind,
             quiet: Duration::ZERO,
@@ -108,7 +109,7 @@ impl Buffer {
             run.late += usize::from(record.timestamp().is_some_and(|it| watermark.covers(it)));
         }
         self.state.watermark = self.state.watermark.max(chunk.level());
-        if let Some((_, tail)) = self.chunks.pop_front_if(|_| !more) {
+        if !more && let Some((_, tail)) = self.chunks.pop_front() {
             self.pass(tail);
             self.look_ahead();
         }
@@ -145,7 +146,7 @@ impl Buffer {
     /// Frees all that is buffered. The watermark stays, so the others needn't wait for it.
     pub(super) fn evict(&mut self) -> Result<()> {
         self.encode_position()?;
-        self.chunks.clear();
+        self.chunks = InlineQueue::new();
         self.status = FetchStatus::Behind;
         let level = self.state.watermark;
         self.dropped = Some(Dropped { level, bytes: 1 });

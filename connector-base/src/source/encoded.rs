@@ -3,8 +3,9 @@
 //! A [`Record`] is as large as a small payload, and buffers outgrow the processor's caches. This
 //! way a payload is brought into them once, just before the user reads it.
 
-use std::{fmt, sync::Arc, vec};
+use std::{fmt, hint::black_box, iter, mem::ManuallyDrop, slice, sync::Arc, vec};
 
+use prefetch_index::prefetch_index;
 use serde_json::Value;
 
 use super::{Fetch, Origin, Position, SplitId};
@@ -12,6 +13,8 @@ use crate::{
     Record, Timestamp,
     watermark::{Level, Lookahead},
 };
+
+const CACHE_LINE: usize = 64;
 
 /// What [`Fetch::push_encoded`] takes.
 pub(super) trait Decoder<P>:
@@ -93,12 +96,13 @@ impl<P: Position, D: Decoder<P>> Segment for Decoding<D, P> {
         let (Some((first, mut reached)), Some(origin)) = (self.next.take(), &self.origin) else {
             return false;
         };
+        prefetch(&first, origin);
         let start = out.len();
         out.push(first);
         // Each record is built in its place, and the one that is out of reach is taken back.
         for (record, position) in &mut self.rest {
             let level = ahead.see(record.timestamp());
-            out.push(record);
+            push_in_place(out, record);
             if level > reach.limit || out.len() > reach.full {
                 (self.next, self.reached) = (out.pop().map(|it| (it, position)), Some(reached));
                 break;
@@ -115,6 +119,30 @@ impl<P: Position, D: Decoder<P>> Segment for Decoding<D, P> {
     fn position(&self) -> Option<serde_json::Result<Value>> {
         self.reached.as_ref().map(serde_json::to_value)
     }
+}
+
+/// Loads what a turn is about to need all at once, and not one cache miss after another.
+///
+/// With many splits, none of it is still cached from the split's last turn.
+#[inline(always)]
+fn prefetch(first: &Record, origin: &Origin) {
+    prefetch_index(slice::from_ref(origin), 0);
+    if let Some(value) = first.value() {
+        // The next record most likely follows this one in memory.
+        for line in 0..4 {
+            prefetch_index(value, value.len() + line * CACHE_LINE);
+        }
+        prefetch_index(value, 0);
+        // This reads the reference count, which has no address that we could name.
+        black_box(value.is_unique());
+    }
+}
+
+/// `push` must be able to drop the record if growing fails, and so copies it through the stack.
+/// Reading back a copy that was just written in parts stalls the processor.
+#[inline(always)]
+fn push_in_place(out: &mut Vec<Record>, record: Record) {
+    out.extend(iter::once(ManuallyDrop::new(record)).map(ManuallyDrop::into_inner));
 }
 
 impl<P: Position, D: Decoder<P>> Pushed<P> for Decoding<D, P> {

@@ -16,6 +16,7 @@ mod erased;
 mod fetch;
 mod fetcher;
 mod hybrid;
+mod inline_queue;
 mod ledger;
 mod link;
 mod manager;

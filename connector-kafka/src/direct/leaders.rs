@@ -170,7 +170,7 @@ impl Partition {
             let message = "the partition has no leader; check the cluster's health";
             Error::new(ErrorKind::Unavailable, message)
         };
-        let Some(topic) = cluster.topics.get(&*self.target.topic) else {
+        let Some((name, topic)) = cluster.topics.get_key_value(&*self.target.topic) else {
             return self.fail(no_leader(), sent);
         };
         let id = topic.id.and_then(TopicId::new);
@@ -196,7 +196,8 @@ impl Partition {
         }
         self.broker = Some(leader.broker);
         self.target.leader_epoch = leader.epoch;
-        self.target.topic_id = topic.id;
+        // With one copy of the name, a request compares addresses.
+        (self.target.topic, self.target.topic_id) = (name.clone(), topic.id);
         // The first request to a new leader mustn't be a long poll: it may have records for us.
         self.log_end = None;
     }

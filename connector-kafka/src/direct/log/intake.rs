@@ -1,6 +1,6 @@
 //! Takes one partition's part of a reply into its queue.
 
-use std::{cmp::Reverse, collections::HashSet};
+use std::{cmp::Reverse, collections::HashSet, mem};
 
 use super::{
     Decompressor, Fault, Queue,
@@ -67,15 +67,23 @@ impl Queue {
             let aborted = transactions.is_aborted(&batch);
             if batch.control && !batch.is_empty() {
                 let body = intake.decompressor.expand(batch.codec, batch.body)?;
-                let key = Records::checked(context, batch.count, body)?.key()?;
-                transactions.mark(&batch, key)?;
+                let records = Records::new(context, batch.count, body);
+                records.check_count()?;
+                transactions.mark(&batch, records.key()?)?;
             } else if !aborted && !batch.is_empty() && context.last_offset >= self.cursor.next {
                 let body = intake.decompressor.expand(batch.codec, batch.body)?;
                 taken.sent += size;
                 taken.expanded += batch::HEADER + body.len();
-                let mut records = Records::checked(context, batch.count, body)?;
+                let mut records = Records::new(context, batch.count, body);
                 records.skip_to(self.cursor.next)?;
-                while let Some(piece) = records.cut(cut)? {
+                let mut counted = false;
+                loop {
+                    let piece = records.cut(cut);
+                    // The first piece is often the whole batch, which leaves nothing to walk.
+                    if !mem::replace(&mut counted, true) {
+                        records.check_count()?;
+                    }
+                    let Some(piece) = piece? else { break };
                     self.cursor = piece.position_after(piece.last_offset);
                     self.push(piece);
                     if self.bytes() >= intake.keep && !records.is_empty() {

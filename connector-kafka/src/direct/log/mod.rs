@@ -7,6 +7,7 @@
 
 mod batch;
 mod codec;
+mod decoder;
 mod intake;
 mod piece;
 mod queue;

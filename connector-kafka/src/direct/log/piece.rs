@@ -1,11 +1,12 @@
 //! A run of records from one batch, in an allocation of its own.
 
 use bytes::Bytes;
-use connector_base::{Header, Record};
+use connector_base::{Header, source::Fetch};
 
 use super::{
     Fault,
     batch::Context,
+    decoder::{Checked, Decoder},
     record::{self, Fields},
 };
 use crate::{KafkaPosition, source::End};
@@ -20,28 +21,39 @@ pub(super) struct Piece {
     millis: i64,
     /// The memory that it takes, with its records' headers.
     pub(super) cost: usize,
-    pub(super) decoder: Decoder,
+    has_headers: bool,
+    encoded: Checked,
 }
 
 impl Piece {
     /// The memory that it takes in a queue, with the queue's spare room and the allocator's.
     pub(super) fn footprint(&self) -> usize {
-        self.decoder.bytes.len() + 2 * size_of::<Self>() + 32
+        self.encoded.bytes.len() + 2 * size_of::<Self>() + 32
     }
 
     pub(super) fn count(&self) -> usize {
-        self.decoder.left
+        self.encoded.left
     }
 
     pub(super) fn position_after(&self, offset: i64) -> KafkaPosition {
-        KafkaPosition::after(offset, self.decoder.batch.epoch)
+        KafkaPosition::after(offset, self.encoded.batch.epoch)
+    }
+
+    /// Adds its records to `fetch`, and gives the position after them.
+    pub(super) fn push_to(self, fetch: &mut Fetch<KafkaPosition>) -> KafkaPosition {
+        let end = self.position_after(self.last_offset);
+        match self.has_headers {
+            true => fetch.push_encoded(Decoder::<true>(self.encoded), self.cost, end),
+            false => fetch.push_encoded(Decoder::<false>(self.encoded), self.cost, end),
+        }
+        end
     }
 
     pub(super) fn records(&self) -> Records<'_> {
         Records {
-            batch: self.decoder.batch,
+            batch: self.encoded.batch,
             count: self.count(),
-            bytes: &self.decoder.bytes,
+            bytes: &self.encoded.bytes,
             at: 0,
             next: self.first_offset,
         }
@@ -52,44 +64,6 @@ impl Piece {
         end.excludes(self.last_offset, record::timestamp(self.millis))
     }
 }
-
-/// Gives a piece's records, as views into it.
-#[derive(Clone)]
-pub(super) struct Decoder {
-    batch: Context,
-    bytes: Bytes,
-    at: usize,
-    left: usize,
-}
-
-impl Iterator for Decoder {
-    type Item = (Record, KafkaPosition);
-
-    // The piece was cut by the same parser, so nothing here fails before the end.
-    #[inline(always)]
-    fn next(&mut self) -> Option<Self::Item> {
-        let bytes = &self.bytes;
-        let fields = Fields::parse(bytes, self.at, &self.batch).ok()?;
-        (self.at, self.left) = (fields.end, self.left - 1);
-        let headers = fields.headers(bytes);
-        let key = fields.key.map(|key| bytes.slice(key));
-        let value = fields.value.map(|value| bytes.slice(value));
-        let mut record = Record::from_parts(key, value, record::timestamp(fields.millis));
-        if fields.header_count > 0 {
-            record = record.with_headers(headers.decode(bytes));
-        }
-        Some((
-            record,
-            KafkaPosition::after(fields.offset, self.batch.epoch),
-        ))
-    }
-
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.left, Some(self.left))
-    }
-}
-
-impl ExactSizeIterator for Decoder {}
 
 /// Where a piece must end.
 #[derive(Clone, Copy)]
@@ -114,25 +88,29 @@ pub(super) struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    /// Checks that the count and the lengths agree, before any record is used.
-    pub(super) fn checked(batch: Context, count: usize, bytes: &'a [u8]) -> Result<Self, Fault> {
-        let mut at = 0;
-        for _ in 0..count {
-            if at == bytes.len() {
-                return Err(WRONG_COUNT);
-            }
-            at = record::end(bytes, at)?;
-        }
-        if at < bytes.len() {
-            return Err(WRONG_COUNT);
-        }
-        Ok(Self {
+    pub(super) fn new(batch: Context, count: usize, bytes: &'a [u8]) -> Self {
+        Self {
             batch,
             count,
             bytes,
             at: 0,
             next: 0,
-        })
+        }
+    }
+
+    /// Checks that the count and the lengths agree. No record may be used before that.
+    pub(super) fn check_count(&self) -> Result<(), Fault> {
+        let mut at = self.at;
+        for _ in 0..self.count {
+            if at == self.bytes.len() {
+                return Err(WRONG_COUNT);
+            }
+            at = record::end(self.bytes, at)?;
+        }
+        if at < self.bytes.len() {
+            return Err(WRONG_COUNT);
+        }
+        Ok(())
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -161,6 +139,7 @@ impl<'a> Records<'a> {
     /// Checks and copies out as many records as `cut` allows.
     ///
     /// A piece ends before a faulty record, so that the fault comes at the next call.
+    #[inline(always)]
     pub(super) fn cut(&mut self, cut: Cut) -> Result<Option<Piece>, Fault> {
         let Some(first) = self.peek()? else {
             return Ok(None);
@@ -191,7 +170,8 @@ impl<'a> Records<'a> {
             last_offset: next - 1,
             millis,
             cost: at - start + headers,
-            decoder: Decoder {
+            has_headers: headers > 0,
+            encoded: Checked {
                 batch: self.batch,
                 bytes: Bytes::copy_from_slice(&self.bytes[start..at]),
                 at: 0,

@@ -98,8 +98,7 @@ impl Queue {
                 ended = true;
                 break;
             };
-            self.delivered = piece.position_after(piece.last_offset);
-            fetch.push_encoded(piece.decoder, piece.cost, self.delivered);
+            self.delivered = piece.push_to(fetch);
         }
         self.shrink();
 

@@ -163,6 +163,7 @@ impl Cursor<'_> {
 
 /// The rest of a number after its third byte, and how long that is.
 #[cold]
+#[inline(never)]
 fn high_bits(bytes: &[u8]) -> Option<(u64, usize)> {
     let mut value = 0;
     for (index, &byte) in bytes.iter().take(7).enumerate() {

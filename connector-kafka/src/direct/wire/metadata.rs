@@ -13,7 +13,7 @@ pub(crate) struct Metadata(pub(crate) Vec<Arc<str>>);
 #[derive(Default)]
 pub(crate) struct Cluster {
     pub(crate) brokers: HashMap<i32, (String, u16)>,
-    pub(crate) topics: HashMap<String, TopicMetadata>,
+    pub(crate) topics: HashMap<Arc<str>, TopicMetadata>,
 }
 
 pub(crate) struct TopicMetadata {
@@ -73,7 +73,7 @@ impl Request for Metadata {
         input.string()?; // cluster id
         input.i32()?; // controller
         for _ in 0..input.count_up_to(self.0.len())? {
-            let (code, name) = (Code(input.i16()?), input.string()?.to_owned());
+            let (code, name) = (Code(input.i16()?), input.string()?.into());
             let id = (version >= 10).then(|| input.fixed()).transpose()?;
             let id = id.filter(|id| *id != TopicId::default());
             input.take(1)?; // internal
