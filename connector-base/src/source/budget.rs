@@ -152,3 +152,37 @@ pub(crate) struct Ration {
     /// If set, the next fetch waits until less than this is left to hand out.
     pub(crate) low: Option<usize>,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BUDGET: usize = 32 << 20;
+
+    /// The rations of splits that have handed out one to eight parts each.
+    fn rations(splits: usize) -> Vec<Ration> {
+        let mut shares = Shares::new(BUDGET);
+        for slot in 0..splits {
+            shares.reset(slot);
+            shares.used(slot, (1 + slot % 8) * BUDGET / 3 / splits);
+        }
+        let slots = 0..splits;
+        slots.map(|slot| shares.ration(slot, splits)).collect()
+    }
+
+    #[test]
+    fn all_that_splits_hold_when_they_ask_and_are_given_fits_the_budget() {
+        for splits in [1, 8, 64, 300, 1000, 10_000] {
+            let most = |it: &Ration| it.allowance + it.low.unwrap_or(it.allowance);
+            let total: usize = rations(splits).iter().map(most).sum();
+            assert!(total <= BUDGET / 8 * 7, "{total} for {splits} splits");
+        }
+    }
+
+    #[test]
+    fn a_busy_split_among_a_thousand_fetches_two_usual_kafka_batches_and_asks_before_it_is_dry() {
+        let busy = rations(1000)[5];
+        assert!(busy.allowance >= 2 * (16_384 + 512), "{busy:?}");
+        assert!(busy.low.is_some_and(|low| low > 1024), "{busy:?}");
+    }
+}

@@ -57,6 +57,18 @@ async fn a_damaged_batch_is_an_error_and_is_never_skipped() {
 }
 
 #[tokio::test]
+async fn a_wrong_count_keeps_back_all_of_a_batch_that_takes_several_pieces() {
+    for count in [2, 4] {
+        let mut batch = Batch::sized(3..6, 50_000).encode();
+        set(&mut batch, 57, count);
+        seal(&mut batch);
+        let (error, before) = failure(around(batch).source()).await;
+        assert_says(&error, "count is wrong");
+        assert_eq!(before, range(0..3));
+    }
+}
+
+#[tokio::test]
 async fn compressed_data_that_is_cut_short_is_an_error() {
     for codec in &Codec::ALL[1..] {
         let mut batch = Batch::of(3..6).codec(*codec).encode();
