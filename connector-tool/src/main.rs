@@ -22,12 +22,7 @@ use tokio::runtime::Builder;
 use args::{Cli, Command};
 use failure::Failure;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
-    // By default freed memory is kept far longer than a batch lives, which raises the peak.
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 10);
     secrets::learn(std::env::args_os());
     let outcome = match Cli::try_parse() {
         Ok(cli) => run(cli),

@@ -1,7 +1,7 @@
 //! `connector copy` against real Kafka, beside plain rdkafka loops, and on files.
 //!
 //! `cargo bench -p connector-tool --bench copy -- [RECORDS] [CASE...]`, with the cases `read`,
-//! `copy`, `kill`, `stall` and `files`. Each contender is a process of its own, on the same allocator.
+//! `copy`, `kill`, `stall` and `files`. Each contender is a process of its own.
 
 mod files;
 mod kafka;
@@ -20,9 +20,6 @@ use tempfile::tempdir;
 
 use kafka::Topic;
 use table::{Sample, compare};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const PARTITIONS: u64 = 64;
 const DRIFT_MILLIS: u64 = 1000;
