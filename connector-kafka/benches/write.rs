@@ -20,7 +20,7 @@ use connector_kafka::{
         source::{Fetch, FetchStatus, SimpleSource},
     },
 };
-use connector_testing::{Kafka, Usage, eventually};
+use connector_testing::{Kafka, Spread, Usage, eventually};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use topic::Topic;
 
@@ -198,13 +198,6 @@ async fn measure(contender: Contender, work: &Work, partitions: i32) -> Result<F
     })
 }
 
-/// The median, the least and the most.
-fn spread(runs: &[Figures], figure: impl Fn(&Figures) -> f64) -> [f64; 3] {
-    let mut values: Vec<_> = runs.iter().map(figure).collect();
-    values.sort_by(f64::total_cmp);
-    [values.len() / 2, 0, values.len() - 1].map(|index| values[index])
-}
-
 /// Runs the contenders in turns, and compares each with the first.
 async fn compare(contenders: &[Contender], work: &Work) -> Result<()> {
     let mut runs = vec![Vec::new(); contenders.len()];
@@ -214,9 +207,9 @@ async fn compare(contenders: &[Contender], work: &Work) -> Result<()> {
         }
     }
     let show = |runs: &[Figures], figure: fn(&Figures) -> f64, first: &[Figures]| {
-        let [median, least, most] = spread(runs, figure).map(|value| value / 1e6);
-        let ratio = median * 1e6 / spread(first, figure)[0];
-        format!("{median:.2} ({least:.2} to {most:.2}), {ratio:.2} times")
+        let [own, first] =
+            [runs, first].map(|runs| Spread::of(runs.iter().map(|it| figure(it) / 1e6)));
+        format!("{own:.2}, {:.2} times", own.median / first.median)
     };
     println!(
         "| Contender | Million records a second | Million a CPU second | Peak MiB |\n|---|---|---|---|"
@@ -226,7 +219,7 @@ async fn compare(contenders: &[Contender], work: &Work) -> Result<()> {
             "| {contender:?} | {} | {} | {:.0} |",
             show(own, |it| it.per_second, &runs[0]),
             show(own, |it| it.per_cpu_second, &runs[0]),
-            spread(own, |it| it.peak.as_mib())[0],
+            Spread::of(own.iter().map(|it| it.peak.as_mib())).median,
         );
     }
     Ok(())

@@ -27,6 +27,7 @@ mod names;
 mod program;
 mod proxy;
 mod servers;
+mod spread;
 mod usage;
 mod wait;
 
@@ -43,6 +44,7 @@ pub use {
     logs::Logs,
     program::Program,
     servers::{KafkaBuilder, KinesisBuilder, Node, Private, PulsarBuilder, fetch_servers},
+    spread::Spread,
     usage::Usage,
     wait::PATIENCE,
 };

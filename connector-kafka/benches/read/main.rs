@@ -74,7 +74,7 @@ fn main() {
     let rounds = option("--rounds").map_or(3, |it| it.parse().expect("--rounds takes a number"));
     let scale = option("--scale").map_or(1.0, |it| it.parse().expect("--scale takes a number"));
     let buffer_mib = option("--buffer").map_or(32, |it| it.parse().expect("--buffer takes MiB"));
-    println!("Each cell is the median (least-most) of {rounds} runs.");
+    println!("Each cell is the median (least to most) of {rounds} runs.");
     for (name, partitions, size, codec, batch, records, readers) in WORKLOADS {
         if option("--workloads").is_some_and(|list| !lists(&list, name)) {
             continue;

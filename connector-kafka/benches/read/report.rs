@@ -2,6 +2,8 @@
 
 use std::{fmt::Write, time::Duration};
 
+use connector_testing::Spread;
+
 use crate::{live::Live, tally::Run, workload::Workload};
 
 /// One contender's runs on one workload.
@@ -11,23 +13,12 @@ pub struct Row {
     pub runs: Vec<Run>,
 }
 
-/// The median, the least and the most.
-fn spread(values: impl Iterator<Item = f64>) -> [f64; 3] {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    [values.len() / 2, 0, values.len() - 1].map(|index| values[index])
-}
-
-fn cell([median, least, most]: [f64; 3], digits: usize) -> String {
-    format!("{median:.digits$} ({least:.digits$}-{most:.digits$})")
-}
-
 impl Row {
-    fn of(&self, measure: impl Fn(&Run) -> f64) -> [f64; 3] {
-        spread(self.runs.iter().map(measure))
+    fn of(&self, measure: impl Fn(&Run) -> f64) -> Spread {
+        Spread::of(self.runs.iter().map(measure))
     }
 
-    fn cpu_nanos(&self) -> [f64; 3] {
+    fn cpu_nanos(&self) -> Spread {
         self.of(|run| run.cpu_seconds * 1e9 / run.records as f64)
     }
 }
@@ -50,17 +41,17 @@ pub fn table(workload: &Workload, rows: &[Row]) {
     );
     let plain = rows.iter().find(|row| row.name == "loop");
     for row in rows {
-        let rate = cell(row.of(|run| run.records as f64 / run.seconds / 1e6), 2);
-        let ratio = plain.map(|plain| plain.cpu_nanos()[0] / row.cpu_nanos()[0]);
+        let rate = row.of(|run| run.records as f64 / run.seconds / 1e6);
+        let ratio = plain.map(|plain| plain.cpu_nanos().median / row.cpu_nanos().median);
         let ratio = ratio.map_or("-".into(), |ratio| format!("{ratio:.1}"));
-        let peak = cell(row.of(|run| run.peak_bytes as f64 / f64::from(1 << 20)), 0);
-        let lead = row.of(|run| *run.lead_millis.iter().max().unwrap() as f64 / 1000.0);
+        let peak = row.of(|run| run.peak_bytes as f64 / f64::from(1 << 20));
+        let lead = |run: &Run| *run.lead_millis.iter().max().unwrap() as f64 / 1000.0;
         let overshoot = match row.drift.map(|drift| drift.as_secs_f64()) {
-            Some(drift) => cell(lead.map(|lead| (lead - drift).max(0.0)), 3),
-            None => format!("unaligned, by {:.0}", lead[0]),
+            Some(drift) => format!("{:.3}", row.of(|run| (lead(run) - drift).max(0.0))),
+            None => format!("unaligned, by {:.0}", row.of(lead).median),
         };
-        let (name, cpu) = (row.name, cell(row.cpu_nanos(), 0));
-        println!("| {name} | {rate} | {cpu} | {ratio} | {peak} | {overshoot} |");
+        let (name, cpu) = (row.name, row.cpu_nanos());
+        println!("| {name} | {rate:.2} | {cpu} | {ratio} | {peak} | {overshoot} |");
     }
 }
 
@@ -71,10 +62,10 @@ pub fn live_table(rows: &[(&str, Vec<Live>)]) {
          | Reader | Median delay ms | 99th percentile ms | Idle CPU % |\n|---|---|---|---|"
     );
     for (name, runs) in rows {
-        let median = cell(spread(runs.iter().map(|run| run.median_millis)), 2);
-        let p99 = cell(spread(runs.iter().map(|run| run.p99_millis)), 2);
+        let median = Spread::of(runs.iter().map(|run| run.median_millis));
+        let p99 = Spread::of(runs.iter().map(|run| run.p99_millis));
         let idle = runs[0].idle_cpu * 100.0;
-        println!("| {name} | {median} | {p99} | {idle:.1} |");
+        println!("| {name} | {median:.2} | {p99:.2} | {idle:.1} |");
     }
 }
 

@@ -6,12 +6,12 @@ use std::{
     time::Instant,
 };
 
-use connector_testing::Usage;
+use connector_testing::{Spread, Usage};
 use tempfile::tempdir;
 
 use crate::{Arrivals, DRIFT_MILLIS};
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 
 /// One run of one contender.
 pub struct Sample {
@@ -68,16 +68,10 @@ pub fn compare(contenders: &[(&str, &dyn Fn() -> Sample)]) {
     );
     let mut first = None;
     for ((name, _), samples) in contenders.iter().zip(&samples) {
-        let cell = |measure: fn(&Sample) -> f64, digits: usize| {
-            let mut values: Vec<_> = samples.iter().map(measure).collect();
-            values.sort_by(f64::total_cmp);
-            let [median, least, most] = [ROUNDS / 2, 0, ROUNDS - 1].map(|at| values[at]);
-            let text = format!("{median:.digits$} ({least:.digits$}-{most:.digits$})");
-            (median, text)
-        };
-        let (_, rate) = cell(|it| it.million_a_second, 2);
-        let ((nanos, cpu), (_, peak)) = (cell(|it| it.cpu_nanos, 0), cell(|it| it.peak_mib, 0));
-        let ratio = *first.get_or_insert(nanos) / nanos;
-        println!("| {name} | {rate} | {cpu} | {ratio:.1} | {peak} |");
+        let of = |measure: fn(&Sample) -> f64| Spread::of(samples.iter().map(measure));
+        let rate = of(|it| it.million_a_second);
+        let (cpu, peak) = (of(|it| it.cpu_nanos), of(|it| it.peak_mib));
+        let ratio = *first.get_or_insert(cpu.median) / cpu.median;
+        println!("| {name} | {rate:.2} | {cpu} | {ratio:.1} | {peak} |");
     }
 }
