@@ -24,8 +24,8 @@ const LATECOMERS_WAIT: Duration = Duration::from_millis(5);
 /// A broker doesn't notice that a connection has closed while it holds a request.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const SMALLEST_REPLY: usize = 64 << 10;
-/// A reply of this size is still in the processor's cache when it is checked and copied.
-pub(super) const LARGEST_REPLY: usize = 1 << 20;
+/// Each reply costs calls and wake-ups. A larger one than this saves too little for its memory.
+pub(super) const LARGEST_REPLY: usize = 2 << 20;
 /// How many logs' ranges one turn on a connection looks up.
 const RANGES_PER_TURN: usize = 16;
 
