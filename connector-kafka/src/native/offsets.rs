@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use connector_base::{Result, Timestamp};
+use futures::future::try_join_all;
 use rdkafka::{
     bindings::{self as sys, rd_kafka_IsolationLevel_t as Isolation},
     types::RDKafkaAdminOp as Op,
@@ -14,6 +15,9 @@ use super::{
     handle::{Event, Owned, array, c_string, elements, text},
 };
 use crate::KafkaPosition;
+
+/// librdkafka's work on a query grows with the square of its partitions.
+const PARTITIONS_PER_QUERY: usize = 128;
 
 /// A topic, and the number of one of its partitions.
 pub(crate) type PartitionName = (String, i32);
@@ -104,9 +108,16 @@ impl Client {
         partitions: &[PartitionName],
         query: OffsetQuery,
     ) -> Result<Vec<i64>> {
-        if partitions.is_empty() {
-            return Ok(Vec::new());
-        }
+        let parts = partitions.chunks(PARTITIONS_PER_QUERY);
+        let offsets = try_join_all(parts.map(|part| self.query_offsets(part, query))).await?;
+        Ok(offsets.concat())
+    }
+
+    async fn query_offsets(
+        &self,
+        partitions: &[PartitionName],
+        query: OffsetQuery,
+    ) -> Result<Vec<i64>> {
         let (time, read_committed) = match query {
             OffsetQuery::Earliest => (-2, false),
             OffsetQuery::Latest { read_committed } => (-1, read_committed),
