@@ -66,6 +66,19 @@ async fn a_bound_beyond_an_open_transaction_waits_for_it(path: ReadPath) {
 }
 
 #[tokio::test]
+async fn each_partition_gets_its_own_bound_when_they_take_several_queries() {
+    let topic = Topic::create(140).await;
+    for (partition, numbers) in [(0, 0..1), (127, 1..3), (128, 3..6), (139, 6..10)] {
+        topic.append(partition, &numbered(numbers)).await;
+    }
+    let mut reader = open(topic.bounded(ReadPath::Direct)).await;
+    topic.append(128, &numbered([10])).await;
+    let mut read = numbers(&drain(&mut reader).await.unwrap());
+    read.sort_unstable();
+    assert_eq!(read, Vec::from_iter(0..10));
+}
+
+#[tokio::test]
 async fn a_read_ends_when_its_last_offset_is_compacted_away() {
     let topic = Topic::named(Kafka::shared().address(), &unique_name("compacted"));
     let eager = [
