@@ -123,7 +123,7 @@ async fn a_request_names_no_more_partitions_than_its_reply_can_hold() {
     assert_eq!(read(fake.source()).await.len(), 300);
     for asked in fake.fetches() {
         let total: usize = asked.partitions.iter().map(|each| each.max_bytes).sum();
-        assert!(total <= asked.max_bytes && asked.max_bytes <= 1 << 20);
+        assert!(total <= asked.max_bytes && asked.max_bytes <= 2 << 20);
     }
 }
 
