@@ -2,13 +2,15 @@
 
 use std::{
     collections::BTreeMap,
+    future::pending,
+    pin::pin,
     ptr,
     sync::Arc,
     task::{Wake, Waker},
     time::Duration,
 };
 
-use connector_base::{ErrorKind, Result, blocking::offload_detached};
+use connector_base::{ErrorKind, Result};
 use rdkafka::{
     bindings as sys,
     types::{RDKafkaAdminOp as Op, RDKafkaResourceType},
@@ -16,10 +18,11 @@ use rdkafka::{
 use tokio::sync::Notify;
 
 use super::{
-    Client, Code, Failure,
+    Client, Code, Failure, blocking_within,
     client::TIMEOUT,
     events::outcome,
     handle::{Complaint, Event, Owned, Queue, array, c_string, elements, millis, text},
+    within,
 };
 use crate::{settings::missing_topic, source::TopicId};
 
@@ -63,14 +66,16 @@ impl Client {
         let ready = Arc::new(Ready(Notify::new()));
         let explain = |failure| self.explain(&failure, action);
         let queue = self.send(op, ready.clone().into(), send).map_err(explain)?;
+        let mut overdue = pin!(within(TIMEOUT, pending::<()>()));
         loop {
             if let Some(reply) = queue.poll(Duration::ZERO) {
                 return outcome(&reply).and_then(|()| read(&reply)).map_err(explain);
             }
-            // librdkafka answers by itself when the request times out.
             tokio::select! {
+                biased;
                 () = ready.0.notified() => {}
                 refusal = self.refused() => return Err(refusal),
+                Err(failure) = &mut overdue => return Err(explain(failure)),
             }
         }
     }
@@ -164,7 +169,7 @@ impl Client {
         }
         let handle = self.handle.clone();
         // SAFETY: the client is valid, and the metadata is ours and owns the names.
-        let list = offload_detached(move || unsafe {
+        let list = blocking_within(TIMEOUT, move || unsafe {
             let (mut all, timeout) = (ptr::null(), millis(TIMEOUT));
             let code = sys::rd_kafka_metadata(handle.get(), 1, ptr::null_mut(), &mut all, timeout);
             Failure::check(code, String::new)?;

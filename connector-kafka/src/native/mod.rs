@@ -7,6 +7,7 @@
 mod admin;
 mod client;
 mod consume;
+mod deadline;
 mod events;
 mod failure;
 mod handle;
@@ -17,6 +18,7 @@ mod traffic;
 pub(crate) use admin::{TopicInfo, settled};
 pub(crate) use client::{Client, Config, Kind};
 pub(crate) use consume::{Message, PartitionQueue};
+pub(crate) use deadline::{blocking_within, within};
 pub(crate) use events::Observer;
 pub(crate) use failure::{Code, Failure};
 pub(crate) use handle::Topic;

@@ -121,7 +121,7 @@ impl Topic {
     }
 }
 
-/// The calls on transactions block: run them [detached](connector_base::blocking::offload_detached).
+/// The calls on transactions block: run them through [`blocking_within`](super::blocking_within).
 impl Client {
     /// The error after which this producer can do nothing more, if there has been one.
     pub(crate) fn fatal(&self) -> Option<Failure> {

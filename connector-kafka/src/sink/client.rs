@@ -338,12 +338,18 @@ impl SinkClient for Client {
                 "a request holds at most {MAX_RECORDS} records"
             )));
         }
+        let write = async {
+            match &self.exactly_once {
+                Some(exactly_once) => exactly_once.bound(self.write(records)).await,
+                None => self.write(records).await,
+            }
+        };
         // Tokio's budget could make the first poll yield before the request has its place in line.
         unconstrained(async {
             tokio::select! {
                 biased;
                 refusal = self.writer.producer.refused() => Err(refusal),
-                outcomes = self.write(records) => outcomes,
+                outcomes = write => outcomes,
             }
         })
         .await

@@ -12,9 +12,7 @@ use std::{
     time::Duration,
 };
 
-use connector_base::{
-    Error, ErrorKind, Result, async_trait, blocking::offload_detached, sink::Transactions,
-};
+use connector_base::{Error, ErrorKind, Result, async_trait, sink::Transactions};
 
 use super::{
     KafkaSink,
@@ -22,7 +20,7 @@ use super::{
     progress::{self, Marker, State, VERSION},
 };
 use crate::{
-    native::{Client, Code, Config, Failure, Kind, Topic, TopicInfo},
+    native::{Client, Code, Config, Failure, Kind, Topic, TopicInfo, blocking_within, within},
     settings::{Settings, check_topic_name, refuse},
     source::TopicId,
 };
@@ -92,13 +90,16 @@ impl ExactlyOnce {
         })
     }
 
+    /// Runs a blocking call that should end within `timeout`.
     async fn call(
         &self,
+        timeout: Duration,
         call: impl FnOnce(&Client) -> Result<(), Failure> + Send + 'static,
     ) -> Result<Result<(), Failure>> {
         let writer = self.writer.clone();
+        let call = blocking_within(timeout, move || call(&writer.producer));
         tokio::select! {
-            result = offload_detached(move || call(&writer.producer)) => result,
+            result = call => result,
             refusal = self.writer.producer.refused() => Err(refusal),
         }
     }
@@ -136,11 +137,19 @@ impl ExactlyOnce {
     }
 
     async fn begin(&self) -> Result<()> {
-        if let Err(failure) = self.call(Client::begin_transaction).await? {
+        if let Err(failure) = self.call(Duration::ZERO, Client::begin_transaction).await? {
             return Err(self.lost(failure).await);
         }
         self.open.store(true, SeqCst);
         Ok(())
+    }
+
+    /// Waits for a write, but not long after the transaction that it is in has timed out.
+    pub(super) async fn bound<T>(&self, write: impl Future<Output = Result<T>>) -> Result<T> {
+        match within(self.timeout, write).await {
+            Ok(result) => result,
+            Err(failure) => Err(self.lost(failure).await),
+        }
     }
 
     pub(super) fn snapshot(&self) -> Result<Vec<u8>> {
@@ -182,7 +191,9 @@ impl Transactions for ExactlyOnce {
     }
 
     async fn recover(&self) -> Result<Option<String>> {
-        let fenced = self.call(|producer| producer.init_transactions(INIT_TIMEOUT));
+        let fenced = self.call(INIT_TIMEOUT, |producer| {
+            producer.init_transactions(INIT_TIMEOUT)
+        });
         if let Err(failure) = fenced.await? {
             let action = format!("take over the transactional id {:?}", self.id);
             return Err(self.writer.producer.explain(&failure, action));
@@ -209,13 +220,16 @@ impl Transactions for ExactlyOnce {
         let record = marker.record(&self.id)?;
         let ticket = self.writer.outstanding.expect(1);
         let produce = || self.topic.produce(&record, Some(0), ticket.tag(0));
-        if let Err(failure) = self.writer.produce_when_room(produce).await {
+        let queued = within(self.timeout, self.writer.produce_when_room(produce)).await;
+        if let Err(failure) = queued.flatten() {
             drop(ticket);
             return Err(self.lost(failure).await);
         }
         // The commit flushes the marker, and fails unless every record was delivered.
         let timeout = self.timeout;
-        let committed = self.call(move |producer| producer.commit_transaction(timeout));
+        let committed = self.call(timeout, move |producer| {
+            producer.commit_transaction(timeout)
+        });
         let committed = committed.await?;
         drop(ticket);
         if let Err(failure) = committed {

@@ -4,9 +4,10 @@
 
 use std::{
     collections::BTreeMap,
-    env,
-    process::{Child, Command, Stdio},
+    env, fs,
+    process::{Child, Command},
     sync::atomic::{AtomicBool, Ordering::SeqCst},
+    thread,
     time::Duration,
 };
 
@@ -14,7 +15,8 @@ use connector_kafka::{
     KafkaSink, KafkaSource,
     base::{Pipeline, Record, Stop},
 };
-use connector_testing::{eventually, in_time, unique_name};
+use connector_testing::{eventually, in_time, init_logging, unique_name};
+use tempfile::NamedTempFile;
 
 use crate::support::*;
 
@@ -45,7 +47,10 @@ fn copy(job: &Job, stop: Option<Stop>) -> impl Future<Output = connector_kafka::
 }
 
 /// The job, in a copy of this test program. Dropping it is the kill.
-struct Process(Child);
+struct Process {
+    child: Child,
+    log: NamedTempFile,
+}
 
 impl Process {
     fn start(job: &Job) -> Self {
@@ -56,12 +61,14 @@ impl Process {
             "--nocapture",
         ]);
         command.env(JOB, serde_json::to_string(job).unwrap());
-        Self(command.stdout(Stdio::null()).spawn().unwrap())
+        let log = NamedTempFile::new().unwrap();
+        let child = command.stdout(log.reopen().unwrap()).spawn().unwrap();
+        Self { child, log }
     }
 
     fn assert_running(&mut self) {
         assert_eq!(
-            self.0.try_wait().unwrap(),
+            self.child.try_wait().unwrap(),
             None,
             "the job stopped by itself"
         );
@@ -81,7 +88,13 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+        if thread::panicking() {
+            println!(
+                "the job's log:\n{}",
+                fs::read_to_string(&self.log).unwrap_or_default()
+            );
+        }
     }
 }
 
@@ -92,6 +105,7 @@ fn setting(name: &str, default: u64) -> u64 {
 #[tokio::test]
 async fn every_record_arrives_once_and_in_order() {
     if let Ok(job) = env::var(JOB) {
+        init_logging();
         copy(&serde_json::from_str(&job).unwrap(), None)
             .await
             .unwrap();
