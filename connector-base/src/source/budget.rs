@@ -35,6 +35,11 @@ impl Budget {
         self.limit / 16
     }
 
+    /// Whether little more than the reserve is free.
+    pub(crate) fn is_tight(&self) -> bool {
+        self.free() < 2 * self.reserve()
+    }
+
     pub(crate) fn lease(self: &Arc<Self>) -> Lease {
         let budget = self.clone();
         Lease { budget, bytes: 0 }
@@ -133,11 +138,15 @@ impl Shares {
     /// A split holds up to two allowances, one draining and one arriving. All of them add up to
     /// seven eighths of the budget, which leaves room for fetches that run over by a record. A split
     /// with a small share makes larger fetches and asks later, so that it seldom holds two.
-    pub(crate) fn ration(&self, slot: usize, splits: usize) -> Ration {
+    ///
+    /// A split asks just after it has raised its own share, so those larger fetches can add up to
+    /// the whole budget. They grow less while it is `tight`.
+    pub(crate) fn ration(&self, slot: usize, splits: usize, tight: bool) -> Ration {
         let even = self.budget / 2.0;
         let share = (self.usage[slot] + even / splits.max(1) as f64) / (self.total + even);
         let eighths = |count: f64| (self.budget * share * count / 8.0) as usize;
-        let allowance = eighths(3.5).max(eighths(6.5).min(SMALL_ALLOWANCE));
+        let larger = eighths(if tight { 5.25 } else { 6.5 });
+        let allowance = eighths(3.5).max(larger.min(SMALL_ALLOWANCE));
         Ration {
             allowance: allowance.clamp(1, LARGEST_ALLOWANCE),
             low: (allowance > eighths(3.5)).then(|| eighths(7.0) - allowance),
@@ -160,28 +169,36 @@ mod tests {
     const BUDGET: usize = 32 << 20;
 
     /// The rations of splits that have handed out one to eight parts each.
-    fn rations(splits: usize) -> Vec<Ration> {
+    fn rations(splits: usize, tight: bool) -> Vec<Ration> {
         let mut shares = Shares::new(BUDGET);
         for slot in 0..splits {
             shares.reset(slot);
             shares.used(slot, (1 + slot % 8) * BUDGET / 3 / splits);
         }
         let slots = 0..splits;
-        slots.map(|slot| shares.ration(slot, splits)).collect()
+        slots
+            .map(|slot| shares.ration(slot, splits, tight))
+            .collect()
     }
 
     #[test]
     fn all_that_splits_hold_when_they_ask_and_are_given_fits_the_budget() {
         for splits in [1, 8, 64, 300, 1000, 10_000] {
             let most = |it: &Ration| it.allowance + it.low.unwrap_or(it.allowance);
-            let total: usize = rations(splits).iter().map(most).sum();
+            let total: usize = rations(splits, false).iter().map(most).sum();
             assert!(total <= BUDGET / 8 * 7, "{total} for {splits} splits");
         }
     }
 
     #[test]
+    fn a_tight_budget_leaves_a_quarter_for_shares_that_have_just_risen() {
+        let total: usize = rations(1000, true).iter().map(|it| it.allowance).sum();
+        assert!(total <= BUDGET / 4 * 3, "{total}");
+    }
+
+    #[test]
     fn a_busy_split_among_a_thousand_fetches_two_usual_kafka_batches_and_asks_before_it_is_dry() {
-        let busy = rations(1000)[5];
+        let busy = rations(1000, false)[5];
         assert!(busy.allowance >= 2 * (16_384 + 512), "{busy:?}");
         assert!(busy.low.is_some_and(|low| low > 1024), "{busy:?}");
     }

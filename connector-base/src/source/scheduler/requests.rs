@@ -94,7 +94,8 @@ impl Scheduler {
     }
 
     fn ration(&self, index: usize) -> Ration {
-        self.shares.ration(index, self.by_id.len())
+        let tight = self.budget.is_tight();
+        self.shares.ration(index, self.by_id.len(), tight)
     }
 
     /// Frees `bytes` and the reserve, by dropping the waiting buffers that are over their share,
