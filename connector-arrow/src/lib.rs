@@ -1,0 +1,1 @@
+//! Streams as Arrow record batches, and as Parquet files.

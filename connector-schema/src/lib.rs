@@ -1,0 +1,1 @@
+//! Avro, Protobuf and JSON Schema under a schema registry, for stream connectors.
