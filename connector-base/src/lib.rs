@@ -6,6 +6,7 @@
 //! | To | Start at |
 //! |---|---|
 //! | Read, process, write and checkpoint in one call | [`Pipeline`] |
+//! | Run copies of a job that divide its source among them | [`Pipeline::share`] |
 //! | Read any number of sources in event-time order | [`SourceReader`] and [`Watermarks`] |
 //! | Write from any number of tasks | [`Producer`] |
 //! | Do either with no Tokio runtime | [`blocking`] |
@@ -50,7 +51,7 @@ pub use record::{Header, JsonField, Record};
 pub use runtime::{Mailbox, MailboxSender, retry};
 pub use secret::Secret;
 pub use sink::Producer;
-pub use source::{Batch, Event, SourceReader, Start, Stop};
+pub use source::{Batch, Event, Sharing, SourceReader, Start, Stop};
 pub use time::Timestamp;
 pub use watermark::Watermarks;
 

@@ -31,7 +31,7 @@ mod servers;
 mod wait;
 
 pub use logs::init_logging;
-pub use memory::{MemorySink, MemorySource, MemoryStream};
+pub use memory::{MemoryGroup, MemoryGroupSink, MemorySink, MemorySource, MemoryStream};
 pub use names::unique_name;
 pub use network::Proxy;
 pub use servers::{Kafka, Kinesis, Pulsar, S3};

@@ -14,7 +14,7 @@ use super::{
     },
 };
 use crate::{
-    Error, ErrorKind, Producer, Record, Result, Timestamp, Watermarks,
+    Error, ErrorKind, Producer, Record, Result, Sharing, Timestamp, Watermarks,
     checkpoint::Checkpoints,
     sink::{ProducerBuilder, Sink},
     source::{AnySource, ReaderBuilder},
@@ -152,6 +152,24 @@ impl<T: Send + 'static> Pipeline<T> {
     /// [`checkpoint`](Self::checkpoint) with all its settings.
     pub fn checkpoints(mut self, checkpoints: Checkpoints) -> Self {
         self.settings.checkpoints = Some(checkpoints);
+        self
+    }
+
+    /// Divides the source's splits among all running copies of the job that name the same group: a
+    /// Kafka consumer group, or a table of Kinesis leases. With a
+    /// [drift](Watermarks::max_drift), the copies stay aligned with each other.
+    ///
+    /// Positions are kept in the group, so the job has no checkpoints. It has one source, and no
+    /// step with state. A clean join or leave repeats nothing, and a crash loses nothing.
+    ///
+    /// ```no_run
+    /// # use connector_base::{Pipeline, sink::Sink, source::AnySource};
+    /// # async fn copy(source: AnySource, sink: impl Sink) -> connector_base::Result<()> {
+    /// Pipeline::new(source).share("billing").run(sink).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn share(mut self, group: impl Into<Sharing>) -> Self {
+        self.settings.sharing = Some(group.into());
         self
     }
 

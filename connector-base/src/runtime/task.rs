@@ -48,6 +48,13 @@ impl<T: Send + 'static> Task<T> {
     ) -> Self {
         Self(runtime.spawn(work))
     }
+
+    /// Stops the work, and waits until it has been dropped.
+    pub(crate) async fn stop(self) {
+        self.0.abort();
+        // Whatever it ended with no longer matters.
+        let _ = self.await;
+    }
 }
 
 impl Task<()> {

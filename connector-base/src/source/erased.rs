@@ -8,6 +8,7 @@ use futures::FutureExt;
 use super::{
     connector::{Discovery, Fetching, Intakes, Source, SourceClient, SourceContext, Split, Stop},
     fetch::{Fetcher, RunFetcher},
+    share::{AnyOwner, Member, erase_owner},
 };
 use crate::{Result, SplitId, Watermarks, host::SplitState};
 
@@ -108,6 +109,7 @@ impl<S: Source> ErasedSource for Erased<S> {
         let client = self.0.clone().connect(context).await?.into();
         Ok(Arc::new(Client::<S> {
             name,
+            source: self.0.clone(),
             intakes,
             client,
         }))
@@ -136,6 +138,7 @@ pub(crate) type AnyClient = Arc<dyn ErasedClient>;
 pub(crate) trait ErasedClient: Send + Sync {
     async fn discover(&self, known: Known) -> Result<Listing>;
     async fn recognizes(&self, splits: &[SplitState]) -> Result<bool>;
+    async fn owner(&self, member: Member) -> Result<AnyOwner>;
     /// Commits those of `splits` that are this source's.
     async fn commit(&self, splits: &[SplitState]) -> Result<()>;
     async fn release(&self) -> Result<()>;
@@ -147,6 +150,7 @@ pub(crate) trait ErasedClient: Send + Sync {
 
 struct Client<S: Source> {
     name: Arc<str>,
+    source: Arc<S>,
     intakes: Arc<Intakes>,
     client: Arc<dyn SourceClient<S>>,
 }
@@ -171,6 +175,13 @@ impl<S: Source> ErasedClient for Client<S> {
     async fn recognizes(&self, splits: &[SplitState]) -> Result<bool> {
         let splits = decode(splits)?;
         self.client.recognizes(&splits).await
+    }
+
+    async fn owner(&self, member: Member) -> Result<AnyOwner> {
+        let assignment = member.assignment().clone();
+        let owner = self.client.owner(member).await?;
+        let source = self.source.clone();
+        Ok(erase_owner(self.name.clone(), source, owner, assignment))
     }
 
     async fn commit(&self, splits: &[SplitState]) -> Result<()> {

@@ -11,7 +11,8 @@
 //! 7. `reader` hands it out in a [`Batch`], to your code or to a `pipeline`, and so to a `sink`.
 //!
 //! `erased` hides a connector's types from all but `fetch`, so that one reader can take sources of
-//! several systems. `hybrid` is a connector that is made of two others.
+//! several systems. `hybrid` is a connector that is made of two others. In a job whose copies divide
+//! the splits among them, `share` takes the place of `split` and `discover`.
 
 mod connector;
 mod discover;
@@ -20,6 +21,7 @@ mod fetch;
 mod hybrid;
 mod reader;
 mod schedule;
+mod share;
 mod split;
 
 pub use crate::{host::SplitState, identity::SplitId, record::Position};
@@ -32,4 +34,6 @@ pub use erased::AnySource;
 pub use hybrid::{HybridDetails, HybridPosition, HybridSource, Switch};
 pub use reader::{ReaderBuilder, SourceReader};
 pub use schedule::{Batch, Event, Events, ReaderStatus};
+pub use share::{Assignment, Member, Row, Rows, Sharing, SplitOwner};
+pub(crate) use share::{GroupMember, Reopen, foreign_transaction};
 pub use split::Snapshot;

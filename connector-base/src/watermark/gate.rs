@@ -169,6 +169,27 @@ impl Gate {
         }
     }
 
+    /// Takes in how the splits stand that other copies of a shared job read. Their slowest may be
+    /// lower than before, as when it has just left this reader. The watermark then waits for it.
+    pub(crate) fn set_peers(&mut self, peers: Standing) {
+        self.highest = self.highest.max(peers.highest);
+        self.group = match peers.hold {
+            Hold::At(slowest) => Some(slowest),
+            Hold::Idle | Hold::Nothing => None,
+        };
+    }
+
+    /// Whether the group is behind all of the reader's splits, and holds each that has a record.
+    pub(crate) fn waits_for_group(&self) -> bool {
+        let (Some(group), Hold::At(slowest)) = (self.group, self.hold()) else {
+            return false;
+        };
+        let Some((passes_at, _)) = self.waiting.min() else {
+            return false;
+        };
+        group < slowest && passes_at > self.watermark.max(group)
+    }
+
     /// Moves the watermark as far as the splits and the group allow, and gives it.
     #[inline]
     pub(crate) fn advance(&mut self) -> Level {
@@ -265,6 +286,10 @@ impl Gate {
     /// Whether there are splits, and all of them are idle.
     pub(crate) fn is_idle(&self) -> bool {
         self.hold() == Hold::Idle
+    }
+
+    pub(crate) fn is_split_idle(&self, slot: usize) -> bool {
+        self.slots[slot].as_ref().is_some_and(|split| split.is_idle)
     }
 
     /// What the reader reports to its alignment group.

@@ -8,6 +8,7 @@ mod exactly_once;
 mod memory;
 mod outputs;
 mod restoring;
+mod sharing;
 pub(crate) mod sinks;
 mod standby;
 mod steps;

@@ -1,14 +1,21 @@
 //! A stream in memory, with a source and a sink, for testing code that is built on connectors.
 
+mod group;
 mod sink;
 mod source;
+mod transaction;
 
-use std::sync::Arc;
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
 use connector_base::{Identity, Record, Timestamp};
+pub use group::MemoryGroup;
 pub use sink::MemorySink;
 pub use source::MemorySource;
 use tokio::sync::watch;
+pub use transaction::MemoryGroupSink;
 
 /// Splits of records, kept in memory. Clones share them.
 ///
@@ -24,6 +31,7 @@ use tokio::sync::watch;
 pub struct MemoryStream {
     splits: Arc<watch::Sender<Vec<Vec<Stored>>>>,
     identity: Option<Identity>,
+    groups: Arc<Mutex<BTreeMap<String, MemoryGroup>>>,
 }
 
 #[derive(Debug)]
@@ -40,6 +48,7 @@ impl MemoryStream {
         Self {
             splits: Arc::new(watch::Sender::new(splits)),
             identity: None,
+            groups: Arc::default(),
         }
     }
 
@@ -90,5 +99,16 @@ impl MemoryStream {
     /// key go to split 0.
     pub fn sink(&self) -> MemorySink {
         MemorySink::new(self.clone())
+    }
+
+    /// The group of the jobs that [share](connector_base::Pipeline::share) the stream under `name`.
+    pub fn group(&self, name: &str) -> MemoryGroup {
+        let mut groups = self.groups.lock().unwrap();
+        groups.entry(name.to_owned()).or_default().clone()
+    }
+
+    /// A sink with which a job that shares another stream writes to this one exactly once.
+    pub fn group_sink(&self) -> MemoryGroupSink {
+        MemoryGroupSink::new(self.clone())
     }
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use connector_base::source::{
-    CursorReader, Discovery, Fetch, FetchStatus, Source, SourceClient, SourceContext, Split,
-    SplitCursor, SplitReader,
+    CursorReader, Discovery, Fetch, FetchStatus, Member, Source, SourceClient, SourceContext,
+    Split, SplitCursor, SplitOwner, SplitReader,
 };
 use connector_base::{Error, ErrorKind, Result, Start, Stop, Timestamp};
 
-use super::{MemoryStream, Stored};
+use super::{MemoryStream, Stored, group::Owner};
 
 /// The source of a [`MemoryStream`]. A position is the number of records read from a split.
 #[derive(Clone, Debug)]
@@ -102,6 +102,10 @@ impl SourceClient<MemorySource> for Client {
             discovery.add(Split::new(number.to_string(), number, position).with_bound(bound));
         }
         Ok(())
+    }
+
+    async fn owner(&self, member: Member) -> Result<Box<dyn SplitOwner<MemorySource>>> {
+        Ok(Box::new(Owner::new(self.source.stream.clone(), member)))
     }
 
     async fn reader(&self) -> Result<Box<dyn SplitReader<MemorySource>>> {

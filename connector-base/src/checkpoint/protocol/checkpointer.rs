@@ -84,6 +84,8 @@ pub struct Checkpointer {
     /// Set whenever a transaction other than a start's first commits.
     has_progressed: Arc<AtomicBool>,
     restarts: Restarts,
+    /// The job's positions are in its group's rows, and the job commits its transaction itself.
+    is_in_group: bool,
 }
 
 impl Checkpointer {
@@ -95,6 +97,7 @@ impl Checkpointer {
             state: Arc::default(),
             has_progressed: Arc::default(),
             restarts: Restarts::default(),
+            is_in_group: false,
         }
     }
 
@@ -104,6 +107,25 @@ impl Checkpointer {
         let name = name.into();
         self.outputs.push(OutputSettings { name, producer });
         self
+    }
+
+    /// Makes the outputs so far those of the named `member` of a shared job, which has no checkpoints.
+    pub(crate) fn set_member(&mut self, member: &str) -> Result<()> {
+        self.is_in_group = true;
+        for OutputSettings { name, producer } in &mut self.outputs {
+            let set = producer.set_member(member);
+            set.map_err(|error| Output::blame(name, error))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn has_transaction(&self) -> bool {
+        transaction_owner(&self.outputs).is_some()
+    }
+
+    /// Takes in that a shared job has committed, so that its earlier aborts no longer count.
+    pub(crate) fn note_progress(&mut self) {
+        self.restarts.made_progress();
     }
 
     /// Takes the outputs and the `host` back to the job's last checkpoint.
@@ -128,6 +150,7 @@ impl Checkpointer {
             let start = Start::new(InspectedOutputs::connect(&self.outputs).await?, host);
             match &self.settings {
                 Some(settings) => start.with_checkpoints(settings, ownership).await?,
+                None if self.is_in_group => start.in_group().await?,
                 None => start.without_checkpoints().await?,
             }
         };
@@ -141,7 +164,9 @@ impl Checkpointer {
             run,
             started.publishes,
         );
-        if let Some(owner) = transaction_owner(&self.outputs) {
+        if let Some(owner) = transaction_owner(&self.outputs)
+            && !self.is_in_group
+        {
             let has_progressed = self.has_progressed.clone();
             outputs = outputs.with_transaction(owner, started.has_committed, has_progressed);
         }
@@ -206,7 +231,7 @@ impl Checkpointer {
             settings.validate()?;
             settings.backend().storage()?;
         }
-        if transaction_owner(&self.outputs).is_some() {
+        if self.has_transaction() && !self.is_in_group {
             self.check_exactly_once()?;
         }
         Ok(())

@@ -10,12 +10,13 @@ use super::{
     inspected::{CheckedOutputs, InspectedOutputs},
 };
 use crate::{
-    Result,
+    Error, ErrorKind, Result,
     checkpoint::{
         CheckpointCoordinator, Checkpoints, RestoredCheckpoint,
         coordinator::{Fence, Pulse},
         recovery::{Authority, Recovery},
     },
+    config::Setting,
     sink::Output,
 };
 
@@ -89,6 +90,32 @@ impl<'a, L: Load> Start<'a, L> {
     pub(super) async fn without_checkpoints(mut self) -> Result<Started<L::Loaded>> {
         let point = RestorePoint::new(None, None, None, self.outputs.identities());
         let (outputs, loaded) = self.load(&point).await?;
+        Ok(Started {
+            loaded,
+            outputs: outputs.open(false).await?,
+            has_committed: false,
+            publishes: false,
+        })
+    }
+
+    /// For a member of a shared job, which has no checkpoints even with a transaction.
+    pub(super) async fn in_group(mut self) -> Result<Started<L::Loaded>> {
+        if self.outputs.any_publishes() {
+            let message = format!(
+                "an output shows its records only once a checkpoint covers them, and a shared job \
+                 has no checkpoints, so a crash would lose records: use checkpoints and {} in \
+                 place of {}",
+                Setting::new("standby"),
+                Setting::new("share")
+            );
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        let point = RestorePoint::new(None, None, None, self.outputs.identities());
+        let (outputs, loaded) = self.load(&point).await?;
+        if let Some(transaction) = self.outputs.transaction() {
+            // This aborts what the member has left open. The group's rows say what was committed.
+            transaction.recover().await?;
+        }
         Ok(Started {
             loaded,
             outputs: outputs.open(false).await?,

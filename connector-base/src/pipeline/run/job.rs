@@ -8,8 +8,13 @@ use std::{
 use tokio::time::MissedTickBehavior;
 
 use super::{
-    Refused, Settings, Summary, control::Control, delivery::Delivery, parts::Parts,
-    progress::Counts, state::ControlState,
+    Refused, Settings, Summary,
+    control::Control,
+    delivery::Delivery,
+    parts::Parts,
+    progress::Counts,
+    sharing::{self, GroupCommits},
+    state::ControlState,
 };
 use crate::{
     ErrorKind, Producer, Result,
@@ -43,11 +48,14 @@ struct Job {
     rate: Option<u64>,
     /// What the servers keep for the last reader that was opened.
     holdings: Option<Holdings>,
+    /// What a shared job has in place of checkpoints, while its outputs are open.
+    group: Option<GroupCommits>,
 }
 
 impl Job {
-    fn new(settings: Settings, chain: Box<dyn Chain>, sink: Box<dyn Sink>) -> Result<Self> {
+    fn new(settings: Settings, mut chain: Box<dyn Chain>, sink: Box<dyn Sink>) -> Result<Self> {
         settings.check()?;
+        sharing::check(&settings, &mut *chain)?;
         // The timers below would panic outside Tokio.
         task::runtime(None)?;
 
@@ -58,7 +66,7 @@ impl Job {
         if let Some(rate) = settings.rate {
             reader = reader.batch_size(paced_batch_size(rate));
         }
-        let parts = Parts::new(reader, chain)?;
+        let mut parts = Parts::new(reader, chain)?;
 
         let state = ControlState::new(
             Counts::new(settings.outputs.iter().map(|output| output.name.clone())),
@@ -76,6 +84,10 @@ impl Job {
         for output in settings.outputs {
             checkpointer = checkpointer.output(output.name, output.producer);
         }
+        if let Some(sharing) = settings.sharing {
+            checkpointer.set_member(sharing.member_name())?;
+            parts.share(sharing, checkpointer.has_transaction())?;
+        }
         Ok(Self {
             control: Control::new(state, settings.mailbox),
             checkpointer,
@@ -83,6 +95,7 @@ impl Job {
             refused: settings.refused,
             rate: settings.rate,
             holdings: None,
+            group: None,
         })
     }
 
@@ -105,19 +118,27 @@ impl Job {
 
     async fn run_from_checkpoint(&mut self) -> Result<JobEnd> {
         let starting = self.checkpointer.start(&mut self.parts);
-        let Some((reader, first)) = self.control.wait_unless_stopped(starting).await? else {
+        let Some(((reader, member), first)) = self.control.wait_unless_stopped(starting).await?
+        else {
             return Ok(JobEnd::Suspended);
         };
+        if let Some(member) = member {
+            self.control.state().set_member(member);
+        }
         self.holdings = Some(reader.holdings());
         self.control.state().open(Input::new(reader, self.rate));
 
         let result = self.write(first).await;
 
+        self.group = None;
         let state = self.control.state();
+        // A shared job's next reader takes over the connection, so that must stay open.
+        let is_aborted = matches!(&result, Err(error) if error.kind() == ErrorKind::Aborted);
+        let keeps_connection = is_aborted && state.is_shared();
         if let Some(reader) = state.close() {
             if result.is_ok() {
                 reader.close().await;
-            } else if !state.is_cancelled() {
+            } else if !state.is_cancelled() && !keeps_connection {
                 reader.abandon().await;
             }
         }
@@ -135,6 +156,10 @@ impl Job {
         self.control.state().end_checkpoint(&outcome);
         self.control.state().watch_fence(Box::pin(outputs.fenced()));
 
+        if self.control.state().is_shared() {
+            self.group = Some(GroupCommits::open(&mut self.control, &outputs).await?);
+        }
+
         let mut delivery = Delivery::new(outputs, self.refused.clone());
         let result = self.move_records(&mut delivery).await;
         let outputs = delivery.into_outputs();
@@ -142,6 +167,7 @@ impl Job {
             self.control.wait_for(outputs.close()).await?;
             return result;
         }
+        self.control.state().begin_to_end();
         // A checkpoint that was prepared before the failure is still good.
         if let Err(later) = self.control.wait_for_commit().await {
             tracing::debug!("after a failure: {later:#}");
@@ -166,6 +192,8 @@ impl Job {
                 if polled.is_ready() {
                     return polled;
                 }
+                // The reader may have just found that other members hold it.
+                state.poll_member(cx)?;
                 ready!(quiet.poll_tick(cx));
                 Poll::Ready(Ok(Flow::Chunk(Outgoing::default())))
             });
@@ -197,6 +225,14 @@ impl Job {
         let delivered = self.control.wait_for(finishing).await?;
         self.control.state().counts().add_delivered(delivered);
 
+        if let Some(group) = &mut self.group {
+            group.commit(&mut self.control, delivery.outputs()).await?;
+            if group.has_progressed() {
+                self.checkpointer.note_progress();
+            }
+            return Ok(());
+        }
+
         let mut prepared = self.control.wait_for(delivery.outputs().prepare()).await?;
         if let Some(pending) = prepared.pending() {
             let reader = self.control.state().input().reader();
@@ -227,6 +263,12 @@ impl Job {
             }
             Err(_) => JobEnd::Failed,
         };
+        if let Some(mut member) = state.take_member() {
+            member.stop(matches!(end, JobEnd::Finished | JobEnd::Suspended));
+            if end != JobEnd::Cancelled {
+                member.leave().await;
+            }
+        }
         match self.checkpointer.close(end).await {
             Ok(are_discarded) => {
                 if are_discarded && let Some(holdings) = self.holdings {

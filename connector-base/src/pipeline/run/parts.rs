@@ -3,15 +3,19 @@
 use async_trait::async_trait;
 
 use crate::{
-    Error, ErrorKind, Result, SourceReader,
+    Error, ErrorKind, Result, Sharing, SourceReader,
     checkpoint::{Checkpoints, Load, PendingCheckpoint, RestorePoint},
     pipeline::steps::{Chain, Restore, Step, keyed, stateful},
-    source::ReaderBuilder,
+    source::{GroupMember, ReaderBuilder, Reopen},
 };
 
 pub(super) struct Parts {
     reader: ReaderBuilder,
     chain: Box<dyn Chain>,
+    /// The settings of a shared job until its first start, and whether it has a transaction.
+    sharing: Option<(Sharing, bool)>,
+    /// What gives a shared job its later readers.
+    reopen: Option<Reopen>,
 }
 
 impl Parts {
@@ -29,7 +33,35 @@ impl Parts {
             }
             names.push(name);
         }
-        Ok(Self { reader, chain })
+        Ok(Self {
+            reader,
+            chain,
+            sharing: None,
+            reopen: None,
+        })
+    }
+
+    /// Has a group decide which splits are read.
+    pub(super) fn share(&mut self, sharing: Sharing, is_transactional: bool) -> Result<()> {
+        self.reader.check_shared()?;
+        self.sharing = Some((sharing, is_transactional));
+        Ok(())
+    }
+
+    async fn open_reader(
+        &mut self,
+        from: &RestorePoint,
+    ) -> Result<(SourceReader, Option<GroupMember>)> {
+        if let Some(reopen) = &self.reopen {
+            return Ok((reopen()?, None));
+        }
+        let builder = from.reader(self.reader.clone()).await?;
+        let Some((sharing, is_transactional)) = self.sharing.take() else {
+            return Ok((builder.open().await?, None));
+        };
+        let (reader, member, reopen) = builder.open_shared(sharing, is_transactional).await?;
+        self.reopen = Some(reopen);
+        Ok((reader, Some(member)))
     }
 
     pub(super) fn chain(&mut self) -> &mut dyn Chain {
@@ -67,13 +99,13 @@ impl Parts {
 
 #[async_trait]
 impl Load for Parts {
-    /// It fetches nothing until it is polled.
-    type Loaded = SourceReader;
+    /// The reader fetches nothing until it is polled. A shared job's first start also gives its member.
+    type Loaded = (SourceReader, Option<GroupMember>);
 
-    async fn load(&mut self, from: &RestorePoint) -> Result<SourceReader> {
+    async fn load(&mut self, from: &RestorePoint) -> Result<Self::Loaded> {
         from.drop_state(&self.missing_owners(from))?;
         // The sources come first, since a mistake in them shows at once and large state loads slowly.
-        let reader = from.reader(self.reader.clone()).await?.open().await?;
+        let opened = self.open_reader(from).await?;
         let restore = Restore {
             backend: from.settings().map(Checkpoints::backend),
             checkpoint: from.checkpoint(),
@@ -83,7 +115,7 @@ impl Load for Parts {
                 return Err(in_step(error, step));
             }
         }
-        Ok(reader)
+        Ok(opened)
     }
 
     async fn check_sources(&mut self) -> Result<()> {

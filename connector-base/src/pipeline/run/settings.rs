@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 
 use super::{Progress, Refused, state::ControlState};
 use crate::{
-    Error, ErrorKind, Mailbox, Result, SourceReader, Watermarks,
+    Error, ErrorKind, Mailbox, Result, Sharing, SourceReader, Watermarks,
     checkpoint::Checkpoints,
     sink::ProducerBuilder,
     source::{AnySource, ReaderBuilder},
@@ -27,6 +27,7 @@ pub(in crate::pipeline) struct Settings {
     pub(in crate::pipeline) needed_outputs: Vec<String>,
     pub(in crate::pipeline) refused: Option<Refused>,
     pub(in crate::pipeline) checkpoints: Option<Checkpoints>,
+    pub(in crate::pipeline) sharing: Option<Sharing>,
     pub(in crate::pipeline) shutdown: Vec<BoxFuture<'static, ()>>,
     pub(in crate::pipeline) rate: Option<u64>,
     pub(in crate::pipeline) on_progress: Option<(Duration, OnProgress)>,
@@ -58,6 +59,7 @@ impl Settings {
             needed_outputs: Vec::new(),
             refused: None,
             checkpoints: None,
+            sharing: None,
             shutdown: Vec::new(),
             rate: None,
             on_progress: None,

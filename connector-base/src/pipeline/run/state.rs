@@ -15,6 +15,7 @@ use crate::{
     Error, ErrorKind, Result, SourceReader,
     checkpoint::{CheckpointOutcome, Committing, CompletedCheckpoint},
     pipeline::steps::{Gate, Input},
+    source::GroupMember,
 };
 
 pub(super) type SavepointReply = oneshot::Sender<Result<CompletedCheckpoint>>;
@@ -23,6 +24,8 @@ pub(super) type SavepointReply = oneshot::Sender<Result<CompletedCheckpoint>>;
 pub(super) struct ControlState {
     /// There is none between a failure and the restore that follows it.
     input: Option<Input>,
+    /// A shared job's place in its group, from its first start to its end.
+    member: Option<GroupMember>,
     counts: Counts,
     has_checkpoints: bool,
     checkpoint: Phase,
@@ -67,6 +70,7 @@ impl ControlState {
         });
         Self {
             input: None,
+            member: None,
             counts,
             has_checkpoints,
             checkpoint: Phase::Busy,
@@ -86,6 +90,7 @@ impl ControlState {
     pub(super) fn stop(&mut self) {
         tracing::debug!("the job is asked to flush, take a last checkpoint and stop");
         self.is_stopping = true;
+        self.begin_to_end();
     }
 
     pub(super) fn is_stopping(&self) -> bool {
@@ -117,6 +122,40 @@ impl ControlState {
         self.input = Some(input);
     }
 
+    pub(super) fn set_member(&mut self, member: GroupMember) {
+        self.member = Some(member);
+    }
+
+    pub(super) fn take_member(&mut self) -> Option<GroupMember> {
+        self.member.take()
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.member.is_some()
+    }
+
+    /// The member of a shared job that is running, and its reader.
+    pub(super) fn member(&mut self) -> (&mut GroupMember, &mut SourceReader) {
+        let member = self.member.as_mut().expect("the job is shared");
+        let input = self.input.as_mut().expect("the job has opened its reader");
+        (member, input.reader())
+    }
+
+    /// Has a shared job wait only so long for its rows to be stored.
+    pub(super) fn begin_to_end(&self) {
+        if let Some(member) = &self.member {
+            member.begin_to_end();
+        }
+    }
+
+    /// Does a shared job's part in its group.
+    pub(super) fn poll_member(&mut self, cx: &mut Context<'_>) -> Result<()> {
+        match (&mut self.member, &mut self.input) {
+            (Some(member), Some(input)) => member.poll(input.reader(), cx),
+            _ => Ok(()),
+        }
+    }
+
     /// Has the job's waits fail with the error that `fenced` gives.
     pub(super) fn watch_fence(&mut self, fenced: BoxFuture<'static, Error>) {
         self.fenced = Some(fenced);
@@ -129,9 +168,10 @@ impl ControlState {
             Phase::Waiting(_) => !self.savepoints.is_empty(),
             Phase::Busy | Phase::Committing(_) => false,
         };
+        let wants_commit = self.member.as_ref().is_some_and(GroupMember::is_commit_due);
         let gate = if self.is_stopping {
             Gate::Stopping
-        } else if wants_checkpoint {
+        } else if wants_checkpoint || wants_commit {
             Gate::Shut
         } else {
             Gate::Open
@@ -145,6 +185,9 @@ impl ControlState {
     pub(super) fn close(&mut self) -> Option<SourceReader> {
         self.checkpoint = Phase::Busy;
         self.fenced = None;
+        if let Some(member) = &mut self.member {
+            member.restart();
+        }
         let reader = self.input.take()?.into_reader();
         self.counts.add_reader(&reader.status());
         Some(reader)
@@ -162,7 +205,8 @@ impl ControlState {
     }
 
     pub(super) fn is_committing(&self) -> bool {
-        matches!(self.checkpoint, Phase::Committing(_))
+        let writes_rows = self.member.as_ref().is_some_and(GroupMember::is_committing);
+        writes_rows || matches!(self.checkpoint, Phase::Committing(_))
     }
 
     /// Tells the sources of a checkpoint that has completed, and starts the next interval.
@@ -205,6 +249,7 @@ impl ControlState {
             tracing::debug!("a checkpoint is due, so reading pauses until the steps have drained");
             self.checkpoint = Phase::Due;
         }
+        self.poll_member(cx)?;
         self.report_progress(cx);
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use super::Destination;
-use crate::{Error, Producer, Record, Result, Timestamp};
+use crate::{Error, Producer, Record, Result, Timestamp, sink::Transactions};
 
 /// One of a job's [`Outputs`](crate::checkpoint::Outputs), with or without transactions.
 ///
@@ -98,6 +98,11 @@ impl Output {
 
     pub(crate) async fn sync(&self) -> Result<()> {
         self.named(self.producer.sync().await)
+    }
+
+    /// The transactions in which this output writes.
+    pub(crate) fn transactions(&self) -> Result<&dyn Transactions> {
+        self.named(self.producer.transactions())
     }
 
     /// Commits the transaction in which this output writes, and so that of all who share it.

@@ -18,7 +18,7 @@ pub use commit::{Publisher, Transactions};
 pub use limits::SinkLimits;
 pub use watermarks::{Element, WatermarkWriter};
 
-use crate::{Error, ErrorKind, Identity, Record, Result};
+use crate::{Error, ErrorKind, Identity, Record, Result, config::Setting};
 
 /// The settings of a sink. `Box<dyn Sink>` is a sink too.
 ///
@@ -50,6 +50,26 @@ pub trait Sink: Send + Sync + 'static {
     async fn join(&self, _transaction: &dyn Transactions) -> Result<Option<Box<dyn SinkClient>>> {
         Ok(None)
     }
+
+    /// The sink as the named `member` of a [shared](crate::Pipeline::share) job runs it, or `None` if
+    /// that is no different. Such a job stores no state: it [syncs](SinkClient::sync) its sinks, and
+    /// then stores its positions. So a client that has a [`Publisher`] is refused.
+    ///
+    /// A transactional sink must give one whose id is the member's own, and whose commits name no
+    /// checkpoint. By default it is refused.
+    fn for_member(&self, _member: &str) -> Result<Option<Box<dyn Sink>>> {
+        if !self.is_transactional() {
+            return Ok(None);
+        }
+        let message = format!(
+            "a {} sink can't write exactly once in a shared job: turn exactly-once off, or use \
+             checkpoints and {} in place of {}",
+            self.kind(),
+            Setting::new("standby"),
+            Setting::new("share")
+        );
+        Err(Error::new(ErrorKind::Config, message))
+    }
 }
 
 #[async_trait]
@@ -68,6 +88,10 @@ impl Sink for Box<dyn Sink> {
 
     async fn join(&self, transaction: &dyn Transactions) -> Result<Option<Box<dyn SinkClient>>> {
         (**self).join(transaction).await
+    }
+
+    fn for_member(&self, member: &str) -> Result<Option<Box<dyn Sink>>> {
+        (**self).for_member(member)
     }
 }
 

@@ -181,6 +181,14 @@ impl ProducerBuilder {
         Ok(Recovered::new(connection, checkpoint))
     }
 
+    /// Has the sink run [as a member's](Sink::for_member).
+    pub(crate) fn set_member(&mut self, member: &str) -> Result<()> {
+        if let Some(sink) = self.sink.for_member(member)? {
+            self.sink = sink.into();
+        }
+        Ok(())
+    }
+
     /// What [`retry_deadline`](Self::retry_deadline) was set to.
     pub(crate) fn chosen_retry_deadline(&self) -> Option<Duration> {
         self.retry_deadline

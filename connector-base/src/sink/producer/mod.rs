@@ -288,6 +288,11 @@ impl Producer {
         self.0.queue.outstanding()
     }
 
+    /// The transactions in which the sink writes.
+    pub(super) fn transactions(&self) -> Result<&dyn super::Transactions> {
+        self.0.connection.transactions()
+    }
+
     /// How many records have ever been accepted.
     pub(super) fn accepted(&self) -> u64 {
         self.0.queue.accepted()

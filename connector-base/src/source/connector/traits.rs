@@ -6,7 +6,12 @@ use async_trait::async_trait;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Discovery, Fetch, SourceContext, Split, SplitKey, Stop};
-use crate::{Result, record::Position};
+use crate::{
+    Error, ErrorKind, Result,
+    config::Setting,
+    record::Position,
+    source::{Member, SplitOwner},
+};
 
 /// The settings of a source. For a small one, implement [`SimpleSource`](crate::source::SimpleSource).
 ///
@@ -70,6 +75,21 @@ pub trait SourceClient<S: Source>: Send + Sync + 'static {
 
     /// Makes a reader with no splits. It is made again after one fails with a retryable error.
     async fn reader(&self) -> Result<Box<dyn SplitReader<S>>>;
+
+    /// For a source that copies of a job can [share](crate::Pipeline::share): connects to the server
+    /// that decides who owns a split, and doesn't join the group yet. By default sharing is refused.
+    ///
+    /// It is called once, before any discovery, and isn't retried. Then [`commit`](Self::commit) is
+    /// never called, since the owner stores the positions.
+    async fn owner(&self, _member: Member) -> Result<Box<dyn SplitOwner<S>>> {
+        let message = format!(
+            "this source has no server that could divide its splits among copies of a job: in \
+             place of {}, use checkpoints and {} to have one copy take over from another",
+            Setting::new("share"),
+            Setting::new("standby")
+        );
+        Err(Error::new(ErrorKind::Config, message))
+    }
 
     /// How readers are run.
     fn fetching(&self) -> Fetching {

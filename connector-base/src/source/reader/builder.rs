@@ -12,6 +12,7 @@ use tokio::runtime::Handle;
 use super::{SourceReader, source_reader::Parts};
 use crate::{
     Error, ErrorKind, Identity, Result, Timestamp, Watermarks,
+    config::Setting,
     host::{AlignmentGroup, Membership},
     runtime::task::{self, Task},
     source::{
@@ -20,6 +21,7 @@ use crate::{
         erased::{AnyClient, AnySource, NamedSource},
         fetch::{Clock, FetchSettings, Fetchers},
         schedule::{Rules, Scheduler},
+        share::{GroupMember, Joining, Reopen, Sharing},
         split::{self, RestoredSource, RunState, Snapshot},
     },
     watermark::{Alignment, Gate},
@@ -213,6 +215,51 @@ impl ReaderBuilder {
         self.discard_future_watermarks();
         let clients = self.connect().await?;
         self.enumerate(&clients).await
+    }
+
+    /// Opens a reader whose splits a group decides, and the member that stands for it there.
+    pub(crate) async fn open_shared(
+        self,
+        sharing: Sharing,
+        is_transactional: bool,
+    ) -> Result<(SourceReader, GroupMember, Reopen)> {
+        self.check_shared()?;
+        let clients = self.connect().await?;
+        let joining = Joining {
+            sharing,
+            source: self.sources[0].clone(),
+            client: clients[0].clone(),
+            runtime: self.handle()?,
+            clock: self.clock.clone(),
+            retry_deadline: self.retry_deadline,
+            is_transactional,
+        };
+        let reopen: Reopen = Box::new(move || self.assemble(clients.clone(), None));
+        let mut reader = reopen()?;
+        let member = GroupMember::open(joining, &mut reader).await?;
+        Ok((reader, member, reopen))
+    }
+
+    /// Refuses the settings that a reader can't have if a group decides its splits.
+    pub(crate) fn check_shared(&self) -> Result<()> {
+        let share = Setting::new("share");
+        let message = if self.sources.len() > 1 {
+            format!(
+                "a group divides the splits of one source, and this job has {}: run a job for \
+                 each, or use checkpoints and {} in place of {share}",
+                self.sources.len(),
+                Setting::new("standby")
+            )
+        } else if self.restored.is_some() || self.job_id.is_some() {
+            format!(
+                "with {share}, positions come from the group: give the reader no snapshot or job id"
+            )
+        } else if self.seat.is_some() {
+            format!("with {share}, a job is aligned with its group: give the reader no other")
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Config, message))
     }
 
     fn discard_future_watermarks(&mut self) {

@@ -12,7 +12,10 @@ use tokio::runtime::Handle;
 use super::{ReaderBuilder, meters::Meters, watchdog::Watchdog};
 use crate::{
     Error, ErrorKind, Result, SplitId,
-    host::{AlignmentLimit, AlignmentReport, Membership, SplitState},
+    host::{
+        AlignmentLimit, AlignmentReport, Hold, Membership, SplitState,
+        sharing::{GroupReader, Peers},
+    },
     source::{
         discover::{Clients, Committer, Holdings, SplitChanges, SplitEnumerator},
         erased::NamedSource,
@@ -465,6 +468,41 @@ impl SourceReader {
         if must_report || has_risen {
             self.wake();
         }
+    }
+}
+
+impl GroupReader for SourceReader {
+    fn start(&mut self, split: SplitState) -> Result<()> {
+        self.assign(split)
+    }
+
+    fn stop(&mut self, split: &SplitId) -> Result<Option<SplitState>> {
+        self.revoke(split)
+    }
+
+    fn take_finished(&mut self) -> Vec<SplitState> {
+        self.scheduler.take_finished()
+    }
+
+    fn progress(&self) -> Result<Vec<(SplitState, bool)>> {
+        self.scheduler.progress()
+    }
+
+    fn hold(&self) -> Hold {
+        self.scheduler.gate().standing().hold
+    }
+
+    fn waits_for_peers(&self) -> bool {
+        self.scheduler.gate().waits_for_group()
+    }
+
+    fn set_peers(&mut self, peers: Peers) {
+        self.scheduler.set_peers(peers);
+        self.wake();
+    }
+
+    fn end_input(&mut self) {
+        self.no_more_splits();
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
     Result,
     config::Setting,
     runtime::task::Task,
-    source::schedule::{FutureRecord, Scheduler, Slot},
+    source::schedule::{FutureRecord, Scheduler},
     time::Level,
 };
 
@@ -87,7 +87,7 @@ impl Watchdog {
         }
         self.stalled_ticks += 1;
         if self.stalled_ticks % REPEAT_WARNING_TICKS == FIRST_WARNING_TICKS {
-            warn_of_stall(scheduler.slowest(), self.stalled_ticks);
+            warn_of_stall(scheduler, self.stalled_ticks);
         }
     }
 
@@ -109,9 +109,10 @@ impl Watchdog {
             0 => String::new(),
             count => format!(" ({count} more are held too)"),
         };
-        let slowest = match scheduler.slowest() {
-            Some(slowest) => slowest.state().id.to_string(),
-            None => "the alignment group".to_owned(),
+        let slowest = match (scheduler.slowest(), scheduler.holdup()) {
+            (Some(slowest), _) => slowest.state().id.to_string(),
+            (None, Some(holdup)) => holdup.to_string(),
+            (None, None) => "the alignment group".to_owned(),
         };
         tracing::warn!(
             "{} has been held for {} s while other splits are read{others}: its watermark is \
@@ -137,8 +138,16 @@ fn warn_of_future(record: &FutureRecord, count: u64) {
     );
 }
 
-fn warn_of_stall(slowest: Option<&Slot>, seconds: u64) {
-    let Some(slot) = slowest else {
+fn warn_of_stall(scheduler: &Scheduler, seconds: u64) {
+    let Some(slot) = scheduler.slowest() else {
+        if let Some(holdup) = scheduler.holdup() {
+            tracing::warn!(
+                "this member has waited {seconds} s for {holdup}: that member is slower or has \
+                 stopped, or the split is quiet and needs an idle timeout ({})",
+                Setting::new("idle_after")
+            );
+            return;
+        }
         tracing::warn!(
             "the alignment group has held this reader for {seconds} s: another reader is slower \
              or hasn't reported, or a split is between readers"

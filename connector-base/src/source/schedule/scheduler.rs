@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, mem, time::Duration, vec};
 use super::{Batch, Command, Delivery, Notice, ReaderStatus, Slot, planner::Planner, slots::Slots};
 use crate::{
     Error, Record, Result, SplitId, Timestamp,
-    host::{Phase, SplitState, given_twice},
+    host::{
+        Phase, SplitState, given_twice,
+        sharing::{Holdup, Peers},
+    },
     source::connector::Reach,
     time::Level,
     watermark::{Alignment, Gate, Turn},
@@ -69,6 +72,8 @@ pub(crate) struct Scheduler {
     to_count: Vec<usize>,
     /// A split's error, once all its earlier records have been handed out.
     failure: Option<Error>,
+    /// How the splits of the other members stand, in a shared job.
+    peers: Option<Peers>,
 }
 
 impl Scheduler {
@@ -91,6 +96,7 @@ impl Scheduler {
             notices: Vec::new(),
             to_count: Vec::new(),
             failure: None,
+            peers: None,
         }
     }
 
@@ -352,6 +358,34 @@ impl Scheduler {
         self.gate.raise_group_watermark(level)
     }
 
+    /// Takes in how the splits stand that other copies of a shared job read.
+    pub(crate) fn set_peers(&mut self, peers: Peers) {
+        self.gate.set_peers(peers.standing);
+        self.peers = Some(peers);
+    }
+
+    /// The split that a shared job's watermark waits for, with its member.
+    pub(crate) fn holdup(&self) -> Option<Holdup> {
+        let peers = self.peers.as_ref()?;
+        match self.slowest() {
+            Some(own) => Some(Holdup {
+                split: own.state().id.clone(),
+                member: Some(peers.member.clone()),
+            }),
+            None => peers.slowest.clone(),
+        }
+    }
+
+    /// Each split in a slot as of the last record handed out, and whether it is idle.
+    pub(crate) fn progress(&self) -> Result<Vec<(SplitState, bool)>> {
+        let mut splits = Vec::new();
+        for slot in self.slots.iter() {
+            let is_idle = self.gate.is_split_idle(slot.index());
+            splits.push((slot.buffer().snapshot()?, is_idle));
+        }
+        Ok(splits)
+    }
+
     pub(crate) fn gate(&self) -> &Gate {
         &self.gate
     }
@@ -388,6 +422,7 @@ impl Scheduler {
         ReaderStatus {
             watermark: self.announced.time(),
             slowest: self.slowest().map(|slot| slot.state().id.clone()),
+            holdup: self.holdup(),
             splits: self.slots.len(),
             buffered: buffers().map(|buffer| buffer.bytes()).sum(),
             records: self.records,

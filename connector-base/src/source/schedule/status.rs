@@ -2,13 +2,14 @@
 
 use bytesize::ByteSize;
 
-use crate::{SplitId, Timestamp};
+use crate::{SplitId, Timestamp, host::sharing::Holdup};
 
 /// A reader's progress at one moment, for display.
 #[derive(Debug, Clone, Default)]
 pub struct ReaderStatus {
     pub(super) watermark: Option<Timestamp>,
     pub(super) slowest: Option<SplitId>,
+    pub(super) holdup: Option<Holdup>,
     pub(super) splits: usize,
     pub(super) buffered: usize,
     pub(super) records: u64,
@@ -23,9 +24,19 @@ impl ReaderStatus {
         self.watermark
     }
 
-    /// The split that the watermark waits for, if it is one of this reader's.
+    /// The split that the watermark waits for, if it is one of this reader's. In a
+    /// [shared](crate::Pipeline::share) job, it may be any member's.
     pub fn slowest(&self) -> Option<&SplitId> {
-        self.slowest.as_ref()
+        match &self.holdup {
+            Some(holdup) => Some(&holdup.split),
+            None => self.slowest.as_ref(),
+        }
+    }
+
+    /// In a shared job, the [member](crate::Sharing::member) that has the
+    /// [slowest](Self::slowest) split, or had it last.
+    pub fn slowest_member(&self) -> Option<&str> {
+        self.holdup.as_ref()?.member.as_deref()
     }
 
     /// How many splits are being read.
