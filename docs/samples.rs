@@ -26,6 +26,9 @@ mod kafka {}
 #[doc = include_str!("kinesis.md")]
 mod kinesis {}
 
+#[doc = include_str!("metrics.md")]
+mod metrics {}
+
 #[doc = include_str!("pipeline.md")]
 mod pipeline {}
 

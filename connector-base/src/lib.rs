@@ -14,7 +14,8 @@
 //! | Write a connector | [`source::SimpleSource`], [`source::Source`], [`sink::Sink`], [`config`] and [`retry`] |
 //!
 //! The cargo feature `s3` adds checkpoints in S3, and `redb` adds keyed state on disk. The
-//! feature `aws` adds what the clients of AWS share.
+//! feature `aws` adds what the clients of AWS share. With `service`, one call serves a job's metrics
+//! and [`health`] over HTTP, prints its logs, and stops it on a signal; `signals` adds only the last.
 
 // A record is read in `source`, where `watermark` decides when it is handed out. It passes the steps
 // of `pipeline`, which keep their `state`, and is written in `sink`. Then `checkpoint` makes that
@@ -25,7 +26,12 @@ pub mod aws;
 pub mod blocking;
 pub mod checkpoint;
 pub mod config;
+pub mod health;
 pub mod pipeline;
+#[cfg(feature = "service")]
+pub mod service;
+#[cfg(feature = "signals")]
+pub mod signals;
 pub mod sink;
 pub mod source;
 pub mod state;

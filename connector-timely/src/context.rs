@@ -64,7 +64,8 @@ impl Context {
         };
         let worker = records.scope().index() as u64;
         let settings = self.sink_settings.clone();
-        let mut sink = WorkerSink::inspect(name, worker, producer.into(), hooks, settings)?;
+        let producer = producer.into().map(|producer| producer.name(name));
+        let mut sink = WorkerSink::inspect(name, worker, producer, hooks, settings)?;
         sink.check()?;
         let written = sink.attach(records, self.failure());
         self.sinks.push(sink);

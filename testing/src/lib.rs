@@ -42,7 +42,7 @@ pub use {
     kinesis_stand_in::KinesisStandIn,
     logs::Logs,
     measure::{Spread, Usage},
-    network::{Certificates, LongLink},
+    network::{Certificates, LongLink, Scraper},
     peers::{FranzGo, Program},
     servers::{
         KafkaBuilder, KinesisBuilder, Node, Private, PulsarBuilder, PulsarProxy, fetch_servers,

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     Error, ErrorKind, Producer, Record, Result, Sharing, Timestamp, Watermarks,
     checkpoint::Checkpoints,
+    health::Health,
     sink::{ProducerBuilder, Sink},
     source::{AnySource, ReaderBuilder},
     state::AnyBackend,
@@ -181,6 +182,33 @@ impl<T: Send + 'static> Pipeline<T> {
         self
     }
 
+    /// Serves `/metrics`, `/healthz` and `/readyz` at `address`, which is `HOST:PORT`, until the job
+    /// ends. It also prints logs, and [shuts down](Self::shutdown_on) at SIGINT or SIGTERM.
+    ///
+    /// This starts a [`Service`](crate::service::Service) with its default settings. If that fails,
+    /// [`run`](Self::run) gives the error.
+    #[cfg(feature = "service")]
+    pub fn serve(self, address: impl Into<String>) -> Self {
+        match crate::service::Service::builder(address).start() {
+            Ok(service) => self.service(&service),
+            Err(error) => self.refuse(error),
+        }
+    }
+
+    /// [`serve`](Self::serve), with a service that you have started.
+    #[cfg(feature = "service")]
+    pub fn service(mut self, service: &crate::service::Service) -> Self {
+        self.settings.observers._service = Some(service.clone());
+        self.health(service.health())
+            .shutdown_on(service.stop_requested())
+    }
+
+    /// Keeps `health` up to date, for a program that answers probes itself.
+    pub fn health(mut self, health: &Health) -> Self {
+        self.settings.observers.health = Some(health.clone());
+        self
+    }
+
     /// Reads at most this many records a second. It sets the reader's batch size to suit.
     pub fn rate(mut self, records_per_second: u64) -> Self {
         self.settings.rate = Some(records_per_second);
@@ -218,7 +246,9 @@ impl<T: Send + 'static> Pipeline<T> {
         T: Into<Record>,
     {
         let chain = Box::new(Tail::new(self.stage));
-        run::run(self.settings, chain, Box::new(sink)).boxed()
+        let observers = self.settings.observers.clone();
+        let job = run::run(self.settings, chain, Box::new(sink)).boxed();
+        observers.watch(job).boxed()
     }
 
     /// Notes a wrong setting. The first is reported when the pipeline is run.

@@ -55,6 +55,10 @@ impl<T: Send + 'static> Task<T> {
         // Whatever it ended with no longer matters.
         let _ = self.await;
     }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.0.is_finished()
+    }
 }
 
 impl Task<()> {

@@ -6,7 +6,10 @@ use async_trait::async_trait;
 use futures::FutureExt;
 
 use super::{
-    connector::{Discovery, Fetching, Intakes, Source, SourceClient, SourceContext, Split, Stop},
+    connector::{
+        Discovery, Fetching, Intakes, Lag, LagSurvey, Source, SourceClient, SourceContext, Split,
+        Stop,
+    },
     fetch::{Fetcher, RunFetcher},
     share::{AnyOwner, Member, erase_owner},
 };
@@ -141,6 +144,8 @@ pub(crate) trait ErasedClient: Send + Sync {
     async fn owner(&self, member: Member) -> Result<AnyOwner>;
     /// Commits those of `splits` that are this source's.
     async fn commit(&self, splits: &[SplitState]) -> Result<()>;
+    fn lag_survey(&self) -> LagSurvey;
+    async fn lag(&self, splits: &[SplitState]) -> Result<Vec<Lag>>;
     async fn release(&self) -> Result<()>;
     async fn close(&self) -> Result<()>;
     fn fetching(&self) -> Fetching;
@@ -194,6 +199,15 @@ impl<S: Source> ErasedClient for Client<S> {
             return Ok(());
         }
         self.client.commit(&own).await
+    }
+
+    fn lag_survey(&self) -> LagSurvey {
+        self.client.lag_survey()
+    }
+
+    async fn lag(&self, splits: &[SplitState]) -> Result<Vec<Lag>> {
+        let splits = decode(splits)?;
+        self.client.lag(&splits).await
     }
 
     async fn release(&self) -> Result<()> {

@@ -26,8 +26,9 @@ mod split;
 
 pub use crate::{host::SplitState, identity::SplitId, record::Position};
 pub use connector::{
-    CursorReader, Discovery, Fetch, FetchStatus, Fetching, Intake, Loss, SimpleSource, Source,
-    SourceClient, SourceContext, Split, SplitCursor, SplitKey, SplitReader, Start, Stop,
+    CursorReader, Discovery, Fetch, FetchStatus, Fetching, Intake, Lag, LagSurvey, Loss,
+    SimpleSource, Source, SourceClient, SourceContext, Split, SplitCursor, SplitKey, SplitReader,
+    Start, Stop,
 };
 pub use discover::{Holdings, SplitChanges, SplitEnumerator};
 pub use erased::AnySource;

@@ -154,12 +154,14 @@ async fn waits_are_counted_and_after_ten_warned_of_at_a_limited_rate() {
     sending.await.unwrap();
     let _unanswered = server.expect(&["two"]).await;
     let expected = [
-        "connector_backpressure_cycles_total{manual} 60",
-        "connector_bytes_out_total{manual} 3",
-        "connector_outstanding_records{manual} 1",
-        "connector_records_out_total{manual} 1",
-        "connector_send_errors_total{manual} 0",
-        "connector_send_retries_total{manual} 0",
+        "connector_backpressure_cycles_total{manual,main} 60",
+        "connector_backpressure_seconds_total{manual,main} 5",
+        "connector_bytes_out_total{manual,main} 3",
+        "connector_outstanding_records{manual,main} 1",
+        "connector_records_out_total{manual,main} 1",
+        "connector_send_duration_seconds{manual,main} 1",
+        "connector_send_errors_total{manual,main} 0",
+        "connector_send_retries_total{manual,main} 0",
     ];
     assert_eq!(observe::metrics(&recorder), expected);
 }

@@ -34,6 +34,8 @@ pub(super) struct Cursor {
     /// `None` before the first fetch, and after any that let go of its place in the file.
     lines: Option<Lines>,
     watch: Watch,
+    /// The file's length when its lag was first estimated.
+    length: Option<u64>,
 }
 
 impl Cursor {
@@ -44,6 +46,7 @@ impl Cursor {
             position: *split.position(),
             lines: None,
             watch: Watch::default(),
+            length: None,
         }
     }
 
@@ -53,6 +56,17 @@ impl Cursor {
         } = &*self.connection;
         let input = Input::open(entry, context)?;
         Lines::new(input, entry, self.position, source)
+    }
+
+    /// About how many lines of a plain file are left, if they are as long as those so far.
+    fn lines_left(&mut self, entry: &Entry) -> Option<u64> {
+        if self.length.is_none() {
+            self.length = Some(entry.path.metadata().ok()?.len());
+        }
+        let bytes_left = self.length?.saturating_sub(self.position.offset);
+        let scaled = u128::from(bytes_left) * u128::from(self.position.line());
+        let lines = scaled.checked_div(self.position.offset.into())?;
+        Some(u64::try_from(lines).ok()?.max(1))
     }
 
     /// Pushes records, and gives about what they cost in memory.
@@ -132,6 +146,11 @@ impl SplitCursor<FilePosition> for Cursor {
         let bytes = self.fill(&mut lines, fetch)?;
         if bytes <= 2 * SMALL_FETCH {
             fetch.keep();
+        }
+        if fetch.status() == FetchStatus::Ended {
+            fetch.set_lag(0);
+        } else if is_plain && let Some(left) = self.lines_left(entry) {
+            fetch.set_lag(left);
         }
         if lines.has_resumed() {
             entry.mark_checked();

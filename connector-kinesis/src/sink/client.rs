@@ -82,7 +82,8 @@ impl Client {
         api: Arc<dyn Api>,
         stream: StreamId,
     ) -> Result<Self> {
-        let counter = |name| metrics::counter!(name, "connector" => crate::KIND);
+        let labels = connector_base::telemetry::sink_labels(crate::KIND);
+        let counter = |name| metrics::counter!(name, labels.clone());
         let client = Self {
             settings,
             api,

@@ -7,7 +7,9 @@ use std::{
 
 use connector_base::{
     Error, ErrorKind, Identity, Result, async_trait,
-    source::{CursorReader, Discovery, SourceClient, SourceContext, Split, SplitReader},
+    source::{
+        CursorReader, Discovery, Lag, LagSurvey, SourceClient, SourceContext, Split, SplitReader,
+    },
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Mutex;
@@ -19,6 +21,7 @@ use super::{
     consumers::Consumers,
     cursor::Cursor,
     keeper::{self, Keeper},
+    lag::{self, Backlogs},
     loss::Sightings,
     range::Range,
 };
@@ -35,6 +38,7 @@ pub(super) struct Session {
     pub consumers: Arc<Consumers>,
     pub keeper: Keeper,
     pub sightings: Sightings,
+    pub backlogs: Backlogs,
 }
 
 pub(super) struct Client {
@@ -85,6 +89,7 @@ impl Client {
         let session = Arc::new(Session {
             keeper: Keeper::new(consumers.clone(), &source, &context),
             sightings: Sightings::default(),
+            backlogs: Backlogs::default(),
             source,
             topics,
             context,
@@ -222,6 +227,7 @@ impl Client {
             if split.is_closed() {
                 session.keeper.forget(&partition);
                 session.sightings.forget(&partition);
+                session.backlogs.forget(split.name());
                 discovery.retire(split.name());
             } else if discovery.needs_bounds() {
                 // A split that is given no bound gets no cursor.
@@ -278,6 +284,19 @@ impl SourceClient<PulsarSource> for Client {
         let timeout = requests.saturating_add(session.context.max_wait());
         let reader = CursorReader::new(move |split| Cursor::new(session.clone(), &split));
         Ok(Box::new(reader.timeout(timeout)))
+    }
+
+    fn lag_survey(&self) -> LagSurvey {
+        LagSurvey::Records(lag::INTERVAL)
+    }
+
+    async fn lag(&self, splits: &[Split<PulsarSource>]) -> Result<Vec<Lag>> {
+        let session = &self.session;
+        let mut lags = Vec::new();
+        for split in splits {
+            lags.push(session.backlogs.lag(&session.consumers, split));
+        }
+        Ok(stream::iter(lags).buffered(CONCURRENCY).collect().await)
     }
 
     async fn commit(&self, splits: &[Split<PulsarSource>]) -> Result<()> {

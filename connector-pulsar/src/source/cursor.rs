@@ -20,6 +20,7 @@ use super::{
     client::Session,
     credit::Credit,
     decoder::Decoder,
+    lag::{self, BatchSize},
     loss::{self, Gap},
     position::Next,
 };
@@ -67,7 +68,7 @@ pub(super) struct Cursor {
     doubt: Doubt,
     surveyed: Instant,
     survey: Option<Survey>,
-    batch_size: u32,
+    batch_size: BatchSize,
 }
 
 /// The last gap that the broker moved a cursor over, and how many cursors in a row that was.
@@ -105,7 +106,7 @@ impl Cursor {
             doubt: Doubt::default(),
             surveyed: Instant::now(),
             survey: None,
-            batch_size: 1,
+            batch_size: BatchSize::default(),
         }
     }
 
@@ -326,7 +327,7 @@ impl Cursor {
             self.lose(loss)?;
         }
         self.credit.taken(weight.messages, weight.cost);
-        self.batch_size = weight.messages;
+        self.batch_size.add_entry(weight.messages);
         Ok(())
     }
 
@@ -487,9 +488,11 @@ impl Cursor {
             && let Some(Ok(Ok((ends, backlog)))) = survey.now_or_never()
         {
             self.decoder.promise(ends.last);
-            if let Some(entries) = backlog {
-                let unread = entries.saturating_sub(1);
-                fetch.set_lag(unread.saturating_mul(self.batch_size.into()));
+            // An answer that has waited out a stall would undo what was learnt meanwhile.
+            if let Some(entries) = backlog
+                && self.surveyed.elapsed() < lag::INTERVAL
+            {
+                fetch.set_lag(self.batch_size.messages_in(entries.saturating_sub(1)));
             }
         }
         if self.survey.is_none() && self.surveyed.elapsed() >= SURVEY_INTERVAL {
@@ -512,6 +515,10 @@ impl SplitCursor<PulsarPosition> for Cursor {
         };
         if matches!(status, FetchStatus::Ended | FetchStatus::Closed) {
             self.detach();
+        }
+        if let Some(consumer) = &self.consumer {
+            let backlogs = &self.session.backlogs;
+            backlogs.share(&self.name, consumer, self.batch_size);
         }
         self.answered = Instant::now();
         fetch.set_status(status);

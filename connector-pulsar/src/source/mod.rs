@@ -3,7 +3,8 @@
 //! The `client` lists partitions, and `range` finds where each starts and stops. A partition's
 //! `cursor` grants the broker `credit`, and its `decoder` turns entries into records and positions,
 //! through `chunks` and `messages`. The `keeper` holds the durable subscription that makes the
-//! broker keep what is unread, and `loss` tells whether anything was deleted all the same.
+//! broker keep what is unread, and `loss` tells whether anything was deleted all the same. `lag`
+//! estimates what is left to read.
 
 mod builder;
 mod chunks;
@@ -13,6 +14,7 @@ mod credit;
 mod cursor;
 mod decoder;
 mod keeper;
+mod lag;
 mod loss;
 mod messages;
 mod options;

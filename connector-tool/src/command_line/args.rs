@@ -92,7 +92,7 @@ pub struct CopyArgs {
     #[command(flatten, next_help_heading = "Checkpoints and faults")]
     pub recovery: Recovery,
 
-    /// Serve Prometheus metrics at /metrics
+    /// Serve Prometheus metrics at /metrics, and probes at /healthz and /readyz
     #[arg(long, value_name = "HOST:PORT", help_heading = "Reporting")]
     pub metrics_addr: Option<String>,
 }

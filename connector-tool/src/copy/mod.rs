@@ -9,7 +9,6 @@ mod names;
 mod plan;
 mod progress;
 mod screen;
-mod signals;
 mod steps;
 mod systems;
 
@@ -22,6 +21,7 @@ use std::{
 use connector_base::{
     Error, Pipeline, Start,
     checkpoint::{CheckpointCoordinator, Checkpoints},
+    signals::Signals,
 };
 use connector_file::FileSink;
 
@@ -43,7 +43,7 @@ pub async fn run(args: CopyArgs, quiet: bool) -> Result<(), Failure> {
         None => systems::sink(&plan.sink, &args)?,
     };
     if let Some(address) = &args.metrics_addr {
-        metrics::serve(address)?;
+        pipeline = metrics::serve(pipeline, address)?;
     }
 
     let aside = args
@@ -68,9 +68,10 @@ pub async fn run(args: CopyArgs, quiet: bool) -> Result<(), Failure> {
     }
 
     note_ignored_start(&args).await;
+    let signals = Signals::watch_with(say_quit)?;
     let start = Instant::now();
     let outcome = pipeline
-        .shutdown_on(signals::stop_requested()?)
+        .shutdown_on(signals.stop_requested())
         .run(sink)
         .await;
     terminal::clear_status();
@@ -87,6 +88,11 @@ pub async fn run(args: CopyArgs, quiet: bool) -> Result<(), Failure> {
         Err(error) if plan.sink.is_standard() && is_broken_pipe(&error) => Ok(()),
         Err(error) => Err(error.into()),
     }
+}
+
+fn say_quit() {
+    terminal::clear_status();
+    terminal::say("error: quit before the flush had ended");
 }
 
 /// Says so if `--from` has no effect on the sources of an earlier run.

@@ -15,6 +15,8 @@ mod kafka;
 #[cfg(all(feature = "kafka", feature = "kinesis"))]
 mod kinesis;
 mod limits;
+#[cfg(all(feature = "kafka", feature = "prometheus"))]
+mod monitoring;
 mod operating;
 mod overwriting;
 #[cfg(all(feature = "kafka", feature = "pulsar"))]

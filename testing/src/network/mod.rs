@@ -3,7 +3,9 @@
 mod certificates;
 mod long_link;
 mod proxy;
+mod scraper;
 
 pub use certificates::Certificates;
 pub use long_link::LongLink;
 pub use proxy::Proxy;
+pub use scraper::Scraper;

@@ -6,6 +6,7 @@
 //!
 //! A run's `pulse` shows that it is alive, and a standby's `vigil` watches that.
 
+mod age;
 mod claim;
 mod pending;
 mod pulse;
@@ -21,6 +22,7 @@ use std::{collections::BTreeSet, fmt, time::Duration};
 use bytes::Bytes;
 use tokio::time::Instant;
 
+use age::AgeMeter;
 use claim::Claim;
 pub use pending::PendingCheckpoint;
 pub(super) use pulse::{Fence, Pulse};
@@ -80,6 +82,7 @@ pub struct CheckpointCoordinator {
     orphans: Vec<StoredFile>,
     failures_in_a_row: u32,
     statistics: CheckpointStatistics,
+    age: AgeMeter,
 }
 
 impl CheckpointCoordinator {
@@ -228,6 +231,7 @@ impl CheckpointCoordinator {
             orphans: Vec::new(),
             failures_in_a_row: 0,
             statistics: CheckpointStatistics::default(),
+            age: AgeMeter::start(),
         };
         coordinator.find_orphans().await?;
         Ok(coordinator)
@@ -296,6 +300,9 @@ impl CheckpointCoordinator {
         self.last_id = self.last_id.max(catalog.highest_id()).max(restored_id);
         self.last_ended = Instant::now();
         self.statistics.set_restored(checkpoint.cloned());
+        if let Some(checkpoint) = checkpoint {
+            self.age.count_from(checkpoint);
+        }
         self.published = catalog.published().clone();
 
         // An adopted checkpoint's files aren't ours to share, or to delete.
@@ -387,6 +394,7 @@ impl CheckpointCoordinator {
         self.retained.add(checkpoint.clone());
         self.failures_in_a_row = 0;
         self.statistics.count_completed(&checkpoint);
+        self.age.count_from(&checkpoint);
         self.settings.notify_completed(&checkpoint);
 
         let subsumed = self.retained.subsume(self.settings.retained_count());

@@ -36,6 +36,8 @@ impl CheckpointStatistics {
         self.completed += 1;
         self.last = Some(checkpoint.clone());
         metrics::counter!("connector_checkpoints_completed_total").increment(1);
+        // A series that began at the first failure would hide that one from `increase`.
+        metrics::counter!("connector_checkpoints_failed_total").increment(0);
         metrics::gauge!("connector_checkpoint_duration_seconds").set(checkpoint.duration());
         metrics::gauge!("connector_checkpoint_size_bytes").set(checkpoint.size().as_u64() as f64);
     }

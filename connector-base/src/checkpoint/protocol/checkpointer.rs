@@ -105,6 +105,7 @@ impl Checkpointer {
     #[must_use]
     pub fn output(mut self, name: impl Into<String>, producer: ProducerBuilder) -> Self {
         let name = name.into();
+        let producer = producer.name(name.as_str());
         self.outputs.push(OutputSettings { name, producer });
         self
     }

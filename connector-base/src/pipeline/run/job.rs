@@ -18,7 +18,8 @@ use super::{
 };
 use crate::{
     ErrorKind, Producer, Result,
-    checkpoint::{Checkpointer, FirstCheckpoint, JobEnd, MAIN_OUTPUT},
+    checkpoint::{Checkpointer, Checkpoints, FirstCheckpoint, JobEnd, MAIN_OUTPUT},
+    health::Phase,
     pipeline::steps::{Chain, Flow, Input, Outgoing, paced_batch_size},
     runtime::task,
     sink::Sink,
@@ -73,7 +74,14 @@ impl Job {
             settings.checkpoints.is_some(),
             settings.shutdown,
             settings.on_progress,
+            settings.observers,
         );
+        let checkpoints = settings.checkpoints.as_ref();
+        if checkpoints.is_some_and(Checkpoints::is_standby) {
+            state.report(Phase::Standby);
+        } else {
+            state.report(Phase::Starting);
+        }
 
         let mut producer = Producer::builder(sink);
         for change in settings.producer {
@@ -108,6 +116,7 @@ impl Job {
                 Err(error) => error,
             };
             let delay = self.checkpointer.restart_delay(error)?;
+            self.control.state().report(Phase::Starting);
             let pause = async move {
                 tokio::time::sleep(delay).await;
                 Ok(())
@@ -184,6 +193,8 @@ impl Job {
         let mut quiet = tokio::time::interval(QUIET_CHECK);
         quiet.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut yielded_at = Instant::now();
+        let mut step_watch = self.control.state().observers().step_watch();
+        self.control.state().report(Phase::Running);
         let end = loop {
             let chain = self.parts.chain();
             let outbox = delivery.outbox();
@@ -197,7 +208,9 @@ impl Job {
                 ready!(quiet.poll_tick(cx));
                 Poll::Ready(Ok(Flow::Chunk(Outgoing::default())))
             });
-            match next.await? {
+            let flow = next.await?;
+            step_watch.check(self.parts.chain());
+            match flow {
                 Flow::Chunk(chunk) => {
                     let delivered = self.control.wait_for(delivery.deliver(chunk)).await?;
                     self.control.state().counts().add_delivered(delivered);

@@ -9,6 +9,7 @@ mod control;
 mod delivery;
 mod handle;
 mod job;
+mod observers;
 mod parts;
 mod progress;
 mod settings;

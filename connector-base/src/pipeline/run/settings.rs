@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 
-use super::{Progress, Refused, state::ControlState};
+use super::{Progress, Refused, observers::Observers, state::ControlState};
 use crate::{
     Error, ErrorKind, Mailbox, Result, Sharing, SourceReader, Watermarks,
     checkpoint::Checkpoints,
@@ -31,6 +31,7 @@ pub(in crate::pipeline) struct Settings {
     pub(in crate::pipeline) shutdown: Vec<BoxFuture<'static, ()>>,
     pub(in crate::pipeline) rate: Option<u64>,
     pub(in crate::pipeline) on_progress: Option<(Duration, OnProgress)>,
+    pub(in crate::pipeline) observers: Observers,
     pub(super) mailbox: Mailbox<ControlState>,
     /// The first setting that was wrong.
     pub(in crate::pipeline) mistake: Option<Error>,
@@ -63,6 +64,7 @@ impl Settings {
             shutdown: Vec::new(),
             rate: None,
             on_progress: None,
+            observers: Observers::default(),
             mailbox: Mailbox::new(),
             mistake: None,
         }

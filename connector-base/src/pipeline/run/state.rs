@@ -10,10 +10,11 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use tokio::{sync::oneshot, time::Sleep};
 
-use super::{Progress, progress::Counts, settings::OnProgress};
+use super::{Progress, observers::Observers, progress::Counts, settings::OnProgress};
 use crate::{
     Error, ErrorKind, Result, SourceReader,
     checkpoint::{CheckpointOutcome, Committing, CompletedCheckpoint},
+    health,
     pipeline::steps::{Gate, Input},
     source::GroupMember,
 };
@@ -37,6 +38,7 @@ pub(super) struct ControlState {
     is_stopping: bool,
     is_cancelled: bool,
     reporter: Option<Reporter>,
+    observers: Observers,
 }
 
 /// Where the job stands in its round of checkpoints.
@@ -62,6 +64,7 @@ impl ControlState {
         has_checkpoints: bool,
         shutdown: Vec<BoxFuture<'static, ()>>,
         on_progress: Option<(Duration, OnProgress)>,
+        observers: Observers,
     ) -> Self {
         let reporter = on_progress.map(|(interval, report)| Reporter {
             interval,
@@ -80,6 +83,7 @@ impl ControlState {
             is_stopping: false,
             is_cancelled: false,
             reporter,
+            observers,
         }
     }
 
@@ -91,6 +95,18 @@ impl ControlState {
         tracing::debug!("the job is asked to flush, take a last checkpoint and stop");
         self.is_stopping = true;
         self.begin_to_end();
+        self.observers.set_phase(health::Phase::Stopping);
+    }
+
+    pub(super) fn observers(&self) -> &Observers {
+        &self.observers
+    }
+
+    /// Reports what the job is doing, unless it is stopping.
+    pub(super) fn report(&self, phase: health::Phase) {
+        if !self.is_stopping {
+            self.observers.set_phase(phase);
+        }
     }
 
     pub(super) fn is_stopping(&self) -> bool {
@@ -250,6 +266,9 @@ impl ControlState {
             self.checkpoint = Phase::Due;
         }
         self.poll_member(cx)?;
+        if let Some(input) = &mut self.input {
+            input.reader().keep_metrics_current(cx);
+        }
         self.report_progress(cx);
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::{
     collections::VecDeque,
     panic::AssertUnwindSafe,
     task::{Context, Poll},
+    time::{Duration, Instant},
     vec,
 };
 
@@ -29,6 +30,8 @@ pub(in crate::pipeline) struct Async<T, U, F> {
     running: VecDeque<Element<Task<U>>>,
     /// How many of `running` are futures.
     tasks: usize,
+    /// When the first of them was first found unfinished.
+    waiting_since: Option<Instant>,
 }
 
 impl<T, U, F> Async<T, U, F> {
@@ -39,17 +42,27 @@ impl<T, U, F> Async<T, U, F> {
             waiting: Vec::new().into_iter(),
             running: VecDeque::new(),
             tasks: 0,
+            waiting_since: None,
         }
     }
 }
 
 #[async_trait]
-impl<T: Send, U: Send, F: Send> Step for Async<T, U, F> {
+impl<T: Send, U: Send + 'static, F: Send> Step for Async<T, U, F> {
     async fn start(&mut self, _: Restore<'_>) -> Result<()> {
         self.waiting = Vec::new().into_iter();
         self.running.clear();
         self.tasks = 0;
+        self.waiting_since = None;
         Ok(())
+    }
+
+    fn waited(&self) -> Duration {
+        match (self.running.front(), self.waiting_since) {
+            // A future that has finished waits for a later step, or for the sink.
+            (Some(Element::Item(task, _)), Some(since)) if !task.is_finished() => since.elapsed(),
+            _ => Duration::ZERO,
+        }
     }
 }
 
@@ -67,8 +80,10 @@ where
                 Element::Watermark(time) => Element::Watermark(*time),
                 Element::Item(task, time) => {
                     let Poll::Ready(item) = task.poll_unpin(cx)? else {
+                        self.waiting_since.get_or_insert_with(Instant::now);
                         break;
                     };
+                    self.waiting_since = None;
                     self.tasks -= 1;
                     Element::Item(item, *time)
                 }

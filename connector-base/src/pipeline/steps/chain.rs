@@ -1,6 +1,9 @@
 //! What a step is, and how steps are linked.
 
-use std::task::{Context, Poll, ready};
+use std::{
+    task::{Context, Poll, ready},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 
@@ -64,6 +67,11 @@ pub(in crate::pipeline) trait Step: Send {
     /// Adds its state to a checkpoint. It is called only while the step is drained.
     fn snapshot(&mut self, _pending: &mut PendingCheckpoint) -> Result<()> {
         Ok(())
+    }
+
+    /// For how long it has been waiting for the user's code to finish one element.
+    fn waited(&self) -> Duration {
+        Duration::ZERO
     }
 
     /// Moves what its last poll gave for named outputs to the job's `outbox`.

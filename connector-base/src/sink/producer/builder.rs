@@ -20,12 +20,14 @@ use crate::{
         task::{self, Task},
     },
     sink::{InspectedSink, Recovered, Sink, SinkClient},
+    telemetry::{MAIN_SINK, as_sink},
 };
 
 /// The sink and settings of a [`Producer`].
 #[derive(Clone)]
 pub struct ProducerBuilder {
     sink: Arc<dyn Sink>,
+    name: Arc<str>,
     queue_limit: Option<usize>,
     queue_bytes: ByteSize,
     retry_deadline: Option<Duration>,
@@ -40,6 +42,7 @@ impl ProducerBuilder {
     pub(super) fn new(sink: Arc<dyn Sink>) -> Self {
         Self {
             sink,
+            name: MAIN_SINK.into(),
             queue_limit: None,
             queue_bytes: ByteSize::mib(16),
             retry_deadline: None,
@@ -49,6 +52,13 @@ impl ProducerBuilder {
             runtime: None,
             restored: None,
         }
+    }
+
+    /// The label `sink` of the producer's metrics. A job's output has its own name. Default: `main`.
+    #[must_use]
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = name.into().into();
+        self
     }
 
     /// The most records that may be accepted and not yet acknowledged. Default: 50,000,
@@ -144,7 +154,7 @@ impl ProducerBuilder {
         let sink = self.sink.clone();
         let owner_connection = owner.connection().clone();
         let joining = async move { sink.join(owner_connection.transactions()?).await };
-        match Task::spawn(&runtime, joining).await? {
+        match Task::spawn(&runtime, as_sink(self.name.clone(), joining)).await? {
             Some(client) => {
                 let connection = self.connection(client.into(), runtime);
                 InspectedSink::new(connection.joined_to(owner.connection())).await
@@ -206,7 +216,8 @@ impl ProducerBuilder {
         self.check_queue()?;
         let runtime = task::runtime(self.runtime.as_ref())?;
         let sink = self.sink.clone();
-        let client = Task::spawn(&runtime, async move { sink.connect().await }).await?;
+        let connecting = as_sink(self.name.clone(), async move { sink.connect().await });
+        let client = Task::spawn(&runtime, connecting).await?;
         Ok(self.connection(client.into(), runtime))
     }
 
@@ -217,6 +228,7 @@ impl ProducerBuilder {
             handler = Some(self.handler.unwrap_or_else(|| log_failures(kind)));
         }
         let settings = ProducerSettings {
+            name: self.name,
             queue_limit: self.queue_limit,
             queue_bytes: crate::byte_count(self.queue_bytes),
             retry_deadline: self.retry_deadline,

@@ -16,6 +16,7 @@ pub(super) type SyncHook = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 /// What the user has chosen for a producer.
 #[derive(Clone)]
 pub(super) struct ProducerSettings {
+    pub(super) name: Arc<str>,
     pub(super) queue_limit: Option<usize>,
     pub(super) queue_bytes: usize,
     pub(super) retry_deadline: Option<Duration>,
@@ -63,6 +64,10 @@ impl Connection {
     #[inline]
     pub(in crate::sink) fn client(&self) -> &Arc<dyn SinkClient> {
         &self.client
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.settings.name
     }
 
     pub(super) fn runtime(&self) -> &Handle {

@@ -26,6 +26,7 @@ use crate::{
 struct Answered {
     request: Request,
     answer: Result<Vec<Outcome>>,
+    sent_at: Instant,
 }
 
 /// How long a request may take, and the error when it takes longer.
@@ -68,7 +69,7 @@ pub(super) struct Dispatcher {
     timeout: RequestTimeout,
     /// The records that are being routed.
     arrivals: Entries,
-    /// This producer's part of the gauge, which others of its kind share.
+    /// This producer's part of the gauge, which others of its name share.
     gauged: usize,
     warnings: WarningRate,
     /// Only a sink whose transactions time out has one.
@@ -129,11 +130,13 @@ impl Dispatcher {
                 Ok(next_due) => next_due,
                 Err(error) => return error,
             };
+            let next_update = self.meters.backpressure.next_update();
+            let wake_at = next_due.into_iter().chain(next_update).min();
             tokio::select! {
                 biased;
                 Some(answered) = self.in_flight.next() => self.settle(answered),
                 () = self.queue.work_arrived() => {}
-                () = sleep_until(next_due) => {}
+                () = sleep_until(wake_at) => {}
             }
         }
     }
@@ -142,15 +145,17 @@ impl Dispatcher {
     async fn start_requests(&mut self) -> Result<Option<Instant>> {
         let backlog = self.queue.take_arrivals(&mut self.arrivals)?;
         self.gauge(backlog.records);
+        let now = Instant::now();
+        self.meters.backpressure.update(backlog.is_urgent, now);
         let lane = router(&**self.connection.client(), self.has_watermarks);
-        self.lanes.route(&mut self.arrivals, lane, Instant::now());
+        self.lanes.route(&mut self.arrivals, lane, now);
         loop {
             let now = Instant::now();
             if !self.follow_routing(now) {
                 return Ok(None);
             }
             let mut sending = match self.lanes.next(now, backlog.is_urgent) {
-                Next::Send(request) => self.send(request),
+                Next::Send(request) => self.send(request, now),
                 Next::Wait(next_due) => return Ok(next_due),
             };
             // It is polled here, so that a sink sees a lane's requests in order.
@@ -185,22 +190,32 @@ impl Dispatcher {
         }
     }
 
-    fn send(&self, request: Request) -> BoxFuture<'static, Answered> {
+    fn send(&self, request: Request, sent_at: Instant) -> BoxFuture<'static, Answered> {
         let client = self.connection.client().clone();
         let timeout = self.timeout.clone();
         Box::pin(async move {
             let answer = tokio::time::timeout(timeout.limit, write(&*client, &request)).await;
             let answer = answer.unwrap_or(Err(timeout.error));
-            Answered { request, answer }
+            Answered {
+                request,
+                answer,
+                sent_at,
+            }
         })
     }
 
-    fn settle(&mut self, Answered { request, answer }: Answered) {
+    fn settle(&mut self, answered: Answered) {
+        let Answered {
+            request,
+            answer,
+            sent_at,
+        } = answered;
         // A request that fails as a whole doesn't say which record, if any, is at fault.
         let is_about_records = answer.is_ok();
         let count = request.records().len();
         let outcomes = answer.unwrap_or_else(|error| vec![Outcome::Failed(error); count]);
         let now = Instant::now();
+        self.meters.send_duration.record(now - sent_at);
         let settled = self.lanes.settle(request, outcomes, now);
 
         if let Some(error) = &settled.retry_cause {

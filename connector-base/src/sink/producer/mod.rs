@@ -90,7 +90,7 @@ impl Producer {
         }
         let kind = connection.kind();
         let queue = Arc::new(SharedQueue::new(kind, connection.empty_queue()));
-        let meters = Meters::new(kind);
+        let meters = Meters::new(kind, connection.name());
         let dispatcher = Dispatcher::new(connection.clone(), queue.clone(), meters.clone());
         Ok(Self(Arc::new(Running {
             _dispatcher: Task::spawn(connection.runtime(), dispatcher.run()),

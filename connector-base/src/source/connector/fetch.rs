@@ -350,6 +350,8 @@ impl<P: Position> Fetch<P> {
     /// Keeps only the first `count` records, which must be decoded. The rest is fetched again.
     pub(crate) fn truncate(&mut self, count: usize) {
         debug_assert!(self.segments.is_empty(), "only decoded records are cut");
+        let dropped = self.records.len().saturating_sub(count);
+        self.lag = self.lag.map(|lag| lag.saturating_add(dropped as u64));
         self.records.truncate(count);
         self.positions.truncate(count);
         self.advanced = None;

@@ -68,6 +68,9 @@ pub(crate) trait Segment: Send + Sync {
     /// Hands out the next record and all after it that are in reach. Says whether any is left.
     fn take(&mut self, ahead: &mut Lookahead, reach: &Reach, out: &mut Vec<Record>) -> bool;
 
+    /// The timestamp of the next record, once the segment is open.
+    fn next_time(&self) -> Option<Timestamp>;
+
     /// Where reading resumes, unless that is where the fetch began.
     fn position(&self) -> Option<serde_json::Result<Value>>;
 }
@@ -168,6 +171,11 @@ impl<P: Position, D: Decoder<P>> Segment for Decoding<D, P> {
             self.taken += 1;
         }
         self.next.is_some()
+    }
+
+    fn next_time(&self) -> Option<Timestamp> {
+        let (record, _) = self.next.as_ref()?;
+        record.timestamp()
     }
 
     fn position(&self) -> Option<serde_json::Result<Value>> {

@@ -5,7 +5,7 @@ use std::{sync::Arc, task::Waker, time::Duration};
 use async_trait::async_trait;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Discovery, Fetch, SourceContext, Split, SplitKey, Stop};
+use super::{Discovery, Fetch, Lag, LagSurvey, SourceContext, Split, SplitKey, Stop};
 use crate::{
     Error, ErrorKind, Result,
     config::Setting,
@@ -94,6 +94,19 @@ pub trait SourceClient<S: Source>: Send + Sync + 'static {
     /// How readers are run.
     fn fetching(&self) -> Fetching {
         Fetching::default()
+    }
+
+    /// Whether [`lag`](Self::lag) is called, and how often.
+    fn lag_survey(&self) -> LagSurvey {
+        LagSurvey::None
+    }
+
+    /// What the server has after the position of each of `splits`, in their order.
+    ///
+    /// It is called only where metrics are recorded, for splits whose fetches have brought no such
+    /// news, as while they are held or the sink is stalled. Calls never overlap. A failure is ignored.
+    async fn lag(&self, splits: &[Split<S>]) -> Result<Vec<Lag>> {
+        Ok(vec![Lag::Unknown; splits.len()])
     }
 
     /// Deletes what this client keeps on the server under the [job's id](SourceContext::job_id),

@@ -65,6 +65,11 @@ impl Clients {
         }
     }
 
+    /// In the order of the reader's sources.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &AnyClient> {
+        self.clients.iter()
+    }
+
     pub(super) fn runtime(&self) -> &Handle {
         &self.runtime
     }

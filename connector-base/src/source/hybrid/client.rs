@@ -16,7 +16,8 @@ use super::{
 use crate::{
     Error, ErrorKind, Result, lock,
     source::connector::{
-        Discovery, Fetching, Source, SourceClient, SourceContext, Split, SplitReader,
+        Discovery, Fetching, Lag, LagSurvey, Source, SourceClient, SourceContext, Split,
+        SplitReader,
     },
 };
 
@@ -181,6 +182,29 @@ impl<A: Source, B: Source> SourceClient<HybridSource<A, B>> for Client<A, B> {
             Ok(first) => first.fetching().union(self.second.fetching()),
             Err(_) => self.second.fetching(),
         }
+    }
+
+    fn lag_survey(&self) -> LagSurvey {
+        self.second.lag_survey()
+    }
+
+    /// The first source has an end, so only the second can fall behind while it isn't fetched.
+    async fn lag(&self, splits: &[HybridSplit<A, B>]) -> Result<Vec<Lag>> {
+        let mut lags = vec![Lag::Unknown; splits.len()];
+        let mut indices = Vec::new();
+        let mut second = Vec::new();
+        for (index, split) in splits.iter().enumerate() {
+            if let Some(own) = as_second(split) {
+                indices.push(index);
+                second.push(own);
+            }
+        }
+        if !second.is_empty() {
+            for (index, lag) in indices.into_iter().zip(self.second.lag(&second).await?) {
+                lags[index] = lag;
+            }
+        }
+        Ok(lags)
     }
 
     async fn release(&self) -> Result<()> {

@@ -3,9 +3,11 @@
 //! A [`ReaderBuilder`] connects the sources and restores their splits. At each poll, the
 //! [`SourceReader`] passes splits from `discover` and deliveries from `fetch` to the scheduler, and
 //! hands out the batch that the scheduler fills. Its records leave `source` there, for your code or
-//! for `pipeline`. Meanwhile `meters` counts them, and the `watchdog` warns of what holds them up.
+//! for `pipeline`. Meanwhile `meters` counts them, `lag` keeps track of what is still to come, and
+//! the `watchdog` warns of what holds them up.
 
 mod builder;
+mod lag;
 mod meters;
 mod source_reader;
 mod watchdog;

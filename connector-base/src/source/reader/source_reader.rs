@@ -96,9 +96,9 @@ impl SourceReader {
             scheduler: parts.scheduler,
             enumerator: parts.enumerator,
             membership: parts.membership,
+            meters: Meters::new(parts.sources, &parts.clients, &parts.runtime),
             committer: Committer::new(parts.clients.clone()),
             holdings: Holdings::new(parts.clients),
-            meters: Meters::new(parts.sources),
             watchdog: Watchdog::new(&parts.runtime),
             batch_size: parts.batch_size,
             run: parts.run,
@@ -356,11 +356,17 @@ impl SourceReader {
         self.scheduler.status()
     }
 
+    /// For a host that is waiting for something else: does what a poll would for the metrics.
+    pub(crate) fn keep_metrics_current(&mut self, cx: &mut Context<'_>) {
+        self.meters.publish_if_overdue(cx, &mut self.scheduler);
+    }
+
     /// Stops fetching, and waits up to ten seconds for the last [`commit`](Self::commit) to reach
     /// the servers. Each source then gives back what it had set up there, such as a Kinesis
     /// consumer. No record is lost without it.
     pub async fn close(mut self) {
         self.meters.publish(&mut self.scheduler);
+        drop(self.meters);
         drop(self.fetchers);
         drop(self.enumerator);
         self.committer.close().await;
@@ -368,6 +374,7 @@ impl SourceReader {
 
     /// Like [`close`](Self::close) for a job that has failed, which doesn't wait for a commit.
     pub async fn abandon(self) {
+        drop(self.meters);
         drop(self.fetchers);
         drop(self.enumerator);
         self.committer.abandon().await;

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use super::{Chunk, Content, Delivery, Dropped, Tail, Tally, inline_queue::InlineQueue};
+use super::{
+    Chunk, Content, Delivery, Dropped, Standing, Tail, Tally, chunk::server_time,
+    inline_queue::InlineQueue,
+};
 use crate::{
-    Error, Record, Result,
+    Error, Record, Result, Timestamp,
     host::{Phase, SplitState},
     record::{AnyPosition, unstorable},
     source::connector::{FetchStatus, Reach},
@@ -27,7 +30,12 @@ pub(super) struct Buffer {
     status: FetchStatus,
     /// The time spent caught up and empty since the last record.
     quiet: Duration,
+    /// How many records follow the chunks, if the server has said.
     lag: Option<u64>,
+    /// How many deliveries it has had.
+    answers: u64,
+    /// The server's timestamp of the last record that left the chunks, handed out or evicted.
+    passed_time: Option<Timestamp>,
     /// The split's error, once all the records before it have been handed out.
     failure: Option<Error>,
 }
@@ -52,6 +60,8 @@ impl Buffer {
             status: FetchStatus::Behind,
             quiet: Duration::ZERO,
             lag: None,
+            answers: 0,
+            passed_time: None,
             failure: None,
         }
     }
@@ -62,6 +72,7 @@ impl Buffer {
         let tail = delivery.tail;
         self.status = tail.status;
         self.lag = delivery.lag;
+        self.answers += 1;
         self.dropped = None;
         match delivery.content {
             Content::Records(chunk) => {
@@ -71,6 +82,8 @@ impl Buffer {
             Content::Dropped(dropped) => {
                 self.quiet = Duration::ZERO;
                 self.dropped = Some(dropped);
+                // The fetch still held the first of them when it was counted.
+                self.lag = self.lag.map(|lag| lag.saturating_add(1));
             }
             Content::Nothing => match self.chunks.back_mut() {
                 Some((_, last)) => last.extend(tail),
@@ -108,6 +121,7 @@ impl Buffer {
         let bytes = chunk.bytes_of(tally.records);
         self.state.watermark = self.state.watermark.max(chunk.level());
         if !has_more && let Some((_, tail)) = self.chunks.pop_front() {
+            self.passed_time = out[before..].last().and_then(server_time);
             self.pass(tail);
             self.look_ahead();
         }
@@ -157,6 +171,8 @@ impl Buffer {
     pub(super) fn evict(&mut self) -> Result<()> {
         debug_assert!(!self.has_kept(), "kept records are never dropped");
         self.encode_position()?;
+        self.lag = self.pending();
+        self.passed_time = self.standing().record_time;
         self.chunks = InlineQueue::new();
         self.status = FetchStatus::Behind;
         let level = self.state.watermark;
@@ -234,12 +250,26 @@ impl Buffer {
 
     /// The records that are still to be handed out, if the server has said.
     pub(super) fn pending(&self) -> Option<u64> {
-        let lag = self.lag?;
-        let buffered: usize = self
-            .chunks
-            .iter()
-            .map(|(chunk, _)| chunk.records_left())
-            .sum();
-        Some(lag.saturating_add(buffered as u64))
+        Some(self.lag?.saturating_add(self.records_left()))
+    }
+
+    fn records_left(&self) -> u64 {
+        let chunks = self.chunks.iter();
+        chunks.map(|(chunk, _)| chunk.records_left() as u64).sum()
+    }
+
+    pub(super) fn standing(&self) -> Standing {
+        let record_time = match self.chunks.front() {
+            Some((chunk, _)) => chunk.next_time(),
+            None => self.passed_time,
+        };
+        Standing {
+            answers: self.answers,
+            pending: self.pending(),
+            to_tip: (self.status == FetchStatus::CaughtUp).then(|| self.records_left()),
+            has_next: !self.is_empty(),
+            record_time,
+            is_finished: self.state.is_finished(),
+        }
     }
 }

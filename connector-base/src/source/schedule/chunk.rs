@@ -78,6 +78,14 @@ impl Chunk {
         }
     }
 
+    /// The server's timestamp of the next record.
+    pub(super) fn next_time(&self) -> Option<Timestamp> {
+        match &self.records {
+            Records::Decoded(decoded) => server_time(decoded.records.as_slice().first()?),
+            Records::Encoded(encoded) => encoded.next_time(),
+        }
+    }
+
     pub(super) fn records_left(&self) -> usize {
         self.left
     }
@@ -107,6 +115,10 @@ impl Chunk {
     pub(super) fn is_future(&self, time: Timestamp) -> bool {
         time > self.horizon
     }
+}
+
+pub(super) fn server_time(record: &Record) -> Option<Timestamp> {
+    record.timestamp()
 }
 
 /// Records that were decoded when they were fetched, with the split's watermark at each.

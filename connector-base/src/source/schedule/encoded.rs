@@ -5,7 +5,7 @@ use std::vec;
 use serde_json::Value;
 
 use crate::{
-    Record, SplitId,
+    Record, SplitId, Timestamp,
     source::connector::{Reach, Segment},
     time::Level,
     watermark::Lookahead,
@@ -73,6 +73,10 @@ impl Encoded {
             }
         }
         true
+    }
+
+    pub(super) fn next_time(&self) -> Option<Timestamp> {
+        self.current.next_time()
     }
 
     /// Where reading resumes, if some of the records have been handed out.

@@ -26,7 +26,7 @@ pub(super) use budget::Lease;
 pub(super) use chunk::{Chunk, Decoded, Records};
 pub(super) use encoded::Encoded;
 pub(super) use messages::{Command, Content, Delivery, Dropped, SlotId, Tail};
-pub(super) use notice::{Notice, Tally};
+pub(super) use notice::{Notice, Standing, Tally};
 pub(super) use scheduler::{FutureRecord, Rules, Scheduler};
 pub(super) use slot::Slot;
 pub use status::ReaderStatus;

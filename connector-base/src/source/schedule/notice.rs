@@ -1,6 +1,6 @@
 //! What the scheduler reports about its splits, for the reader to turn into metrics.
 
-use crate::SplitId;
+use crate::{SplitId, Timestamp};
 
 /// News of the split in the slot with the index `slot`.
 #[derive(Debug)]
@@ -19,12 +19,26 @@ pub(crate) enum Notice {
         slot: usize,
         /// Whether the user has paused it, or the gate holds its next record.
         is_waiting: bool,
-        /// The records that are still to be handed out, if the server has said.
-        pending: Option<u64>,
     },
     Left {
         slot: usize,
     },
+}
+
+/// What a split's buffer shows of its lag.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Standing {
+    /// How many deliveries it has had. The next two are as of the last.
+    pub(crate) answers: u64,
+    /// The records that are still to be handed out, if the server has said.
+    pub(crate) pending: Option<u64>,
+    /// The records in the buffer, if the server had no more.
+    pub(crate) to_tip: Option<u64>,
+    /// Whether the next record has been fetched.
+    pub(crate) has_next: bool,
+    /// The server's timestamp of the next record, or else of the last.
+    pub(crate) record_time: Option<Timestamp>,
+    pub(crate) is_finished: bool,
 }
 
 /// What a split has handed out since it was last counted.

@@ -261,8 +261,9 @@ impl Scheduler {
                 self.unreported = FutureRecord::latest(&out[out.len() - tally.records..]);
             }
         }
-        // A run can be a single record, so ordinary records are counted once for each chunk.
-        if (run.ends_chunk || tally.late > 0 || tally.future > 0) && slot.set_count_due() {
+        // A run can be a single record, so ordinary records are counted once for each chunk and batch.
+        let is_last = run.ends_chunk || out.len() >= most;
+        if (is_last || tally.late > 0 || tally.future > 0) && slot.set_count_due() {
             self.to_count.push(index);
         }
         self.planner.used(index, run.bytes);
@@ -341,7 +342,6 @@ impl Scheduler {
             self.notices.push(Notice::Measured {
                 slot: slot.index(),
                 is_waiting: slot.is_paused() || is_held(slot, &self.gate),
-                pending: slot.buffer().pending(),
             });
         }
     }
@@ -400,6 +400,10 @@ impl Scheduler {
         self.slots
             .iter()
             .filter(move |slot| slot.held_seconds() >= seconds)
+    }
+
+    pub(crate) fn slot(&self, index: usize) -> Option<&Slot> {
+        self.slots.get(index)
     }
 
     /// The slot that the watermark waits for, unless it waits for the group.

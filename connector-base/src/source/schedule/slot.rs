@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::{
-    Delivery, SlotId, Tally,
+    Delivery, SlotId, Standing, Tally,
     buffer::{Buffer, Run},
 };
 use crate::{Record, Result, host::SplitState, source::connector::Reach, time::Level};
@@ -77,6 +77,15 @@ impl Slot {
     #[inline]
     pub(crate) fn state(&self) -> &SplitState {
         self.buffer.state()
+    }
+
+    /// The split as of the last record handed out.
+    pub(crate) fn snapshot(&self) -> Result<SplitState> {
+        self.buffer.snapshot()
+    }
+
+    pub(crate) fn standing(&self) -> Standing {
+        self.buffer.standing()
     }
 
     /// Whether the gate should consider it: it has a next record, or knows that record's time.

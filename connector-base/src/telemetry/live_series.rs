@@ -10,7 +10,7 @@ use std::{
 };
 
 use metrics::{
-    Counter, CounterFn, Gauge, GaugeFn, Histogram, Key, KeyName, Label, Level, Metadata, Recorder,
+    Counter, CounterFn, Gauge, GaugeFn, Histogram, Key, KeyName, Level, Metadata, Recorder,
     SharedString, Unit,
 };
 
@@ -23,14 +23,6 @@ static RECORDER_FORGETS: AtomicBool = AtomicBool::new(false);
 /// Whether the process's recorder removes the series of splits that have gone.
 pub(crate) fn recorder_forgets() -> bool {
     RECORDER_FORGETS.load(Ordering::Relaxed)
-}
-
-pub(crate) fn split_labels(kind: &'static str, split: &SplitId) -> Vec<Label> {
-    vec![
-        Label::new("connector", kind),
-        Label::new("source", split.source().to_owned()),
-        Label::new("split", split.name().to_owned()),
-    ]
 }
 
 /// Wraps a recorder that removes idle counters and gauges, so that it removes only those of splits
