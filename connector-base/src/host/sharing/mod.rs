@@ -13,6 +13,8 @@ mod participant;
 mod roster;
 #[cfg(test)]
 mod simulation;
+#[cfg(test)]
+mod tests;
 mod timetable;
 
 pub(crate) use messages::{

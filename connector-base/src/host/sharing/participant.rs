@@ -81,6 +81,8 @@ enum Stage {
     Unsettled,
     /// Its row is known. It waits for its parents or the group's founding, or has nothing to read.
     Settled,
+    /// Its start is being written. A listing may meanwhile give it another, which it must not take.
+    Claiming,
     Reading(SplitId),
     /// It was revoked, or has finished, at this state.
     Stopped(Box<SplitState>, LastWrite),
@@ -355,7 +357,7 @@ impl Participant {
                     needs.read |= is_open;
                     needs.commit |= self.roster.lacks_row(entry) || (can_found && is_open);
                 }
-                Stage::Reading(_) => {}
+                Stage::Claiming | Stage::Reading(_) => {}
                 Stage::Stopped(_, write) => needs.commit |= write == LastWrite::Due,
             }
         }
@@ -538,12 +540,13 @@ impl Participant {
         }
         for (name, holding) in &mut self.holdings {
             match &mut holding.stage {
-                Stage::Unsettled | Stage::Reading(_) => {}
+                Stage::Unsettled | Stage::Claiming | Stage::Reading(_) => {}
                 Stage::Settled => {
                     if let Some(entry) = self.roster.get(name) {
                         let is_founder = !self.roster.is_founded() && !entry.state().is_finished();
                         if is_founder || self.roster.lacks_row(entry) {
                             states.push((entry.state().clone(), None));
+                            holding.stage = Stage::Claiming;
                         }
                     }
                 }
@@ -608,14 +611,18 @@ impl Participant {
                 self.roster.take_written(update.state, update.note);
             }
         }
-        for holding in self.holdings.values_mut() {
-            if let Stage::Stopped(state, write) = &mut holding.stage
-                && *write == LastWrite::Cut
-            {
-                *write = LastWrite::Stored;
-                if state.phase == Phase::Closed {
+        for (name, holding) in &mut self.holdings {
+            match &mut holding.stage {
+                Stage::Claiming if self.roster.get(name).is_some() => {
+                    holding.stage = Stage::Settled
+                }
+                // A listing has dropped the split. If it comes back, it has a row.
+                Stage::Claiming => holding.stage = Stage::Unsettled,
+                Stage::Stopped(state, LastWrite::Cut) if state.phase == Phase::Closed => {
                     holding.stage = Stage::Settled;
                 }
+                Stage::Stopped(_, write) if *write == LastWrite::Cut => *write = LastWrite::Stored,
+                _ => {}
             }
         }
     }

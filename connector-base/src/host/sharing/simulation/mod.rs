@@ -171,7 +171,7 @@ fn a_hundred_members_read_ten_thousand_splits() {
     let before = simulation.world.tally;
     let frontier = simulation.world.frontier();
     let began = std::time::Instant::now();
-    while simulation.world.tally.commits < before.commits + ROUNDS * MEMBERS as u64 {
+    while simulation.world.tally.reads < before.reads + ROUNDS * MEMBERS as u64 {
         simulation.step();
     }
     let elapsed = began.elapsed();
@@ -199,7 +199,7 @@ fn a_hundred_members_read_ten_thousand_splits() {
         (after.rows_written - before.rows_written) / ROUNDS
     );
     println!(
-        "a member's CPU for each read: {:?}",
+        "a member's time for each round: {:?}",
         elapsed / reads as u32 + parsing
     );
     assert!(covered >= drift as f64 / 2.0, "a round covers {covered} ms");
