@@ -11,6 +11,9 @@ mod backpressure {}
 #[doc = include_str!("checkpoints.md")]
 mod checkpoints {}
 
+#[doc = include_str!("deploying.md")]
+mod deploying {}
+
 #[doc = include_str!("embedding.md")]
 mod embedding {}
 
