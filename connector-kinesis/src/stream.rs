@@ -44,6 +44,11 @@ impl StreamId {
         self.is_arn().then(|| self.0.clone())
     }
 
+    /// The stream's name, also where it was given by ARN.
+    pub(crate) fn name(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or(&self.0)
+    }
+
     pub(crate) fn region(&self) -> Option<&str> {
         self.0.split(':').nth(3)
     }
@@ -53,6 +58,11 @@ impl fmt::Display for StreamId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
+}
+
+/// The number in an id like `shardId-000000000003`.
+pub(crate) fn shard_number(id: &str) -> Option<u32> {
+    id.strip_prefix("shardId-")?.parse().ok()
 }
 
 /// The rule for the names of streams and of consumers.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use connector_base::{Error, ErrorKind, Identity, Result, config};
+use connector_base::{Error, ErrorKind, Identity, Result, TopicPartition, config};
 use regex::Regex;
 
 const SCHEME: &str = "persistent://";
@@ -81,6 +81,16 @@ impl Topic {
             local: local.to_owned(),
         };
         Some((parent, index.parse().ok()?))
+    }
+
+    /// Its index in its partitioned topic. A plain topic counts as its own partition 0.
+    pub fn index(&self) -> u32 {
+        self.parent().map_or(0, |(_, index)| index)
+    }
+
+    /// The same, in the terms that all systems share.
+    pub fn as_partition(&self) -> TopicPartition {
+        TopicPartition::new(self.whole().short_name(), Some(self.index()))
     }
 
     /// The name that users know: a partition's topic, or else this one.

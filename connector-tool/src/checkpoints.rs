@@ -1,11 +1,6 @@
 //! `connector checkpoints`.
 
-use std::io::{self, Write};
-
-use connector_base::{
-    Error,
-    checkpoint::{self, CompletedCheckpoint},
-};
+use connector_base::checkpoint::{self, CompletedCheckpoint};
 use serde_json::json;
 
 use crate::{command_line::CheckpointsArgs, endpoint, failure::Failure, terminal};
@@ -23,13 +18,10 @@ pub async fn run(args: CheckpointsArgs) -> Result<(), Failure> {
         let heading = row(["ID", "TIME", "DURATION", "SIZE", "LOCATION"]);
         heading + &checkpoints.iter().map(describe).collect::<String>()
     };
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(Error::from(cause).into()),
-        _ => Ok(()),
-    }
+    Ok(terminal::print(&text)?)
 }
 
-fn object(checkpoint: &CompletedCheckpoint) -> serde_json::Value {
+pub fn object(checkpoint: &CompletedCheckpoint) -> serde_json::Value {
     json!({
         "id": checkpoint.id(),
         "job_id": checkpoint.job_id(),

@@ -9,6 +9,7 @@ mod command_line;
 mod copy;
 mod endpoint;
 mod failure;
+mod operate;
 mod terminal;
 
 use std::process::ExitCode;
@@ -50,6 +51,9 @@ fn run(cli: Cli) -> Result<(), Failure> {
         match cli.command {
             Command::Copy(args) => copy::run(*args, cli.quiet).await,
             Command::Checkpoints(args) => checkpoints::run(args).await,
+            Command::Inspect(args) => operate::inspect(args).await,
+            Command::Seek(args) => operate::seek(*args).await,
+            Command::Savepoint(args) => operate::savepoint(args).await,
         }
     });
     // A write to a pipe that nobody reads, or a name look-up, can't be interrupted.

@@ -45,4 +45,4 @@ pub(crate) use secrets::quoted_key;
 pub use secrets::{check_no_secret, is_secret_key, quoted, secret_in};
 pub use setting::Setting;
 pub use table::{Key, Table};
-pub use values::{duration, flag, one_of, parse, size, split_positions};
+pub use values::{duration, flag, numbers, one_of, parse, size, split_positions};

@@ -1,6 +1,6 @@
 //! The spelling of each kind of value.
 
-use std::{str::FromStr, time::Duration};
+use std::{collections::BTreeSet, str::FromStr, time::Duration};
 
 use bytesize::ByteSize;
 use jiff::{Span, SpanRelativeTo};
@@ -54,6 +54,32 @@ pub fn split_positions(text: &str) -> Result<Vec<(&str, &str)>> {
     pairs.ok_or_else(|| wrong(text, "like SPLIT=POSITION,..."))
 }
 
+/// Reads numbers and ranges of them, like `0,2,5-7`. Each is below a million.
+pub fn numbers(text: &str) -> Result<BTreeSet<u32>> {
+    const LIMIT: u32 = 1_000_000;
+    let mut ranges = Vec::new();
+    for part in text.split(',') {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        match (first.trim().parse::<u32>(), last.trim().parse::<u32>()) {
+            (Ok(first), Ok(last)) if first <= last && last < LIMIT => ranges.push((first, last)),
+            _ => {
+                return Err(wrong(
+                    text,
+                    "a list of numbers below a million, like 0,2,5-7",
+                ));
+            }
+        }
+    }
+    // In order, no number is added twice, however often the ranges repeat it.
+    ranges.sort_unstable();
+    let mut numbers = BTreeSet::<u32>::new();
+    for (first, last) in ranges {
+        let next = numbers.last().map_or(0, |highest| highest + 1);
+        numbers.extend(first.max(next)..=last);
+    }
+    Ok(numbers)
+}
+
 /// Lists names as in `a, b or c`.
 pub(super) fn alternatives(names: &[&str]) -> String {
     match names {
@@ -97,6 +123,15 @@ mod tests {
         let pairs = split_positions("a=b=1:2, c-0=7").unwrap();
         assert_eq!(pairs, [("a=b", "1:2"), ("c-0", "7")]);
         assert!(split_positions("a=1,b").is_err());
+    }
+
+    #[test]
+    fn numbers_may_be_given_as_ranges_in_any_order() {
+        let read = Vec::from_iter(numbers("9, 2-4,3,0").unwrap());
+        assert_eq!(read, [0, 2, 3, 4, 9]);
+        for text in ["", "1,", "-1", "4-2", "a", "0-1000000", "1-2-3"] {
+            assert!(numbers(text).is_err(), "{text}");
+        }
     }
 
     #[test]

@@ -16,6 +16,9 @@ pub struct Identity {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     instance: Option<String>,
     name: String,
+    /// How many partitions an output has that keeps each record's partition.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    kept_partitions: Option<u32>,
 }
 
 impl Identity {
@@ -26,6 +29,7 @@ impl Identity {
             id: id.into(),
             instance: None,
             name: name.into(),
+            kept_partitions: None,
         }
     }
 
@@ -35,6 +39,19 @@ impl Identity {
     pub fn instance(mut self, instance: impl Into<Option<String>>) -> Self {
         self.instance = instance.into();
         self
+    }
+
+    /// Marks one of a sink's [outputs](crate::sink::SinkClient::outputs) that has `count` partitions,
+    /// and puts each record in the one of the number that it came from. A job whose sources have a
+    /// higher number is then refused before it writes.
+    #[must_use]
+    pub fn keeping_partitions(mut self, count: u32) -> Self {
+        self.kept_partitions = Some(count);
+        self
+    }
+
+    pub(crate) fn kept_partitions(&self) -> Option<u32> {
+        self.kept_partitions
     }
 
     /// Whether both have the same id, and are not known to be different instances of it.

@@ -7,6 +7,7 @@
 mod json;
 mod origin;
 mod position;
+mod record_origin;
 
 use std::{any::Any, fmt, sync::Arc};
 
@@ -15,9 +16,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, ErrorKind, Result, SplitId, Timestamp};
 pub use json::JsonField;
-pub(crate) use origin::{Origin, Unwrap, Wrappers};
+pub(crate) use origin::{Locator, Origin, Unwrap, Wrappers};
 pub use position::Position;
 pub(crate) use position::{AnyPosition, Decoder, unstorable};
+pub use record_origin::RecordOrigin;
 
 /// A key, a value, headers and a timestamp, and where they were read.
 ///
@@ -166,6 +168,14 @@ impl Record {
         self.timed.then_some(Timestamp::from_millis(self.millis))
     }
 
+    /// Where the record was read: its topic, partition and offset, and the server's own timestamp.
+    /// It stays through any change of the key, the value, the headers or the timestamp.
+    #[inline]
+    pub fn origin(&self) -> Option<RecordOrigin<'_>> {
+        let run = self.origin.as_deref()?;
+        Some(RecordOrigin::new(run, self.index as usize))
+    }
+
     /// The split that the record was read from.
     #[inline]
     pub fn split(&self) -> Option<&SplitId> {
@@ -244,7 +254,7 @@ impl Record {
     }
 
     #[inline]
-    pub(crate) fn origin(&self) -> Option<&Origin> {
+    pub(crate) fn shared_origin(&self) -> Option<&Origin> {
         self.origin.as_deref()
     }
 
@@ -256,7 +266,7 @@ impl Record {
     /// Copies the payload and the position, so that the record holds nothing of its fetch.
     pub(crate) fn leave_fetch(&mut self) {
         self.detach();
-        if let Some(origin) = self.origin() {
+        if let Some(origin) = self.shared_origin() {
             let own = origin.only(self.index as usize);
             self.set_origin(Arc::new(own), 0);
         }

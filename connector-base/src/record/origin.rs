@@ -4,23 +4,41 @@ use std::{
     any::Any,
     fmt,
     sync::{
-        OnceLock,
+        Arc, OnceLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
 };
 
-use super::{AnyPosition, Decoder, Position};
-use crate::SplitId;
+use super::{AnyPosition, Decoder, Position, Record};
+use crate::{SplitId, TopicPartition, time::Level};
 
 /// The split and the positions of a run of records. Each record holds its index in the run.
 pub(crate) struct Origin {
     split: SplitId,
     positions: Box<dyn Positions>,
     wrappers: Wrappers,
+    times: Times,
+    locator: Option<Arc<Locator>>,
     /// The memory that any of its records may keep alive.
     bytes: usize,
     /// Who last asked for [`bytes_new_to`](Self::bytes_new_to).
     counted_by: AtomicUsize,
+}
+
+/// What a source says of one split, so that its records can tell where they were read.
+#[derive(Debug)]
+pub(crate) struct Locator {
+    pub(crate) partition: TopicPartition,
+    /// Gives the offset in one of the source's positions.
+    pub(crate) offset: fn(&dyn Any) -> Option<i64>,
+}
+
+/// The timestamps that a run of records was read with.
+enum Times {
+    Same(Level),
+    Each(Box<[Level]>),
+    /// The records are still in memory as the server sent them, and the positions have them.
+    Encoded,
 }
 
 /// Gives the position that another one wraps, as that of a hybrid source does.
@@ -35,6 +53,11 @@ trait Positions: Send + Sync {
 
     /// A list of the one position at `index`.
     fn only(&self, index: usize) -> Box<dyn Positions>;
+
+    /// The timestamp of the record at `index`, if that can be decoded again.
+    fn time(&self, _index: usize) -> Level {
+        Level::UNSET
+    }
 }
 
 impl<P: Position> Positions for Vec<P> {
@@ -50,15 +73,22 @@ impl<P: Position> Positions for Vec<P> {
 /// Few users ask for positions, so these are decoded when the first one is asked for.
 struct OnDemand<D, P> {
     records: D,
-    positions: OnceLock<Vec<P>>,
+    decoded: OnceLock<(Vec<P>, Vec<Level>)>,
 }
 
 impl<P: Position, D: Decoder<P>> OnDemand<D, P> {
-    fn all(&self) -> &Vec<P> {
-        self.positions.get_or_init(|| {
+    /// Each record's position and timestamp.
+    fn decoded(&self) -> &(Vec<P>, Vec<Level>) {
+        self.decoded.get_or_init(|| {
             let records = self.records.clone();
-            records.map(|(_, position)| position).collect()
+            records
+                .map(|(record, position)| (position, time_of(&record)))
+                .unzip()
         })
+    }
+
+    fn all(&self) -> &Vec<P> {
+        &self.decoded().0
     }
 }
 
@@ -70,6 +100,16 @@ impl<P: Position, D: Decoder<P>> Positions for OnDemand<D, P> {
     fn only(&self, index: usize) -> Box<dyn Positions> {
         self.all().only(index)
     }
+
+    fn time(&self, index: usize) -> Level {
+        let (_, times) = self.decoded();
+        times.as_slice().get(index).copied().unwrap_or_default()
+    }
+}
+
+#[inline]
+fn time_of(record: &Record) -> Level {
+    record.timestamp().into()
 }
 
 impl Origin {
@@ -79,9 +119,12 @@ impl Origin {
     }
 
     pub(crate) fn of_encoded<P: Position>(split: SplitId, records: impl Decoder<P>) -> Self {
-        let positions = OnceLock::new();
-        let positions = Box::new(OnDemand { records, positions });
-        Self::of(split, positions)
+        let decoded = OnceLock::new();
+        let positions = Box::new(OnDemand { records, decoded });
+        Self {
+            times: Times::Encoded,
+            ..Self::of(split, positions)
+        }
     }
 
     fn of(split: SplitId, positions: Box<dyn Positions>) -> Self {
@@ -89,6 +132,8 @@ impl Origin {
             split,
             positions,
             wrappers: Wrappers::new(),
+            times: Times::Same(Level::UNSET),
+            locator: None,
             bytes: 0,
             counted_by: AtomicUsize::new(0),
         }
@@ -100,6 +145,23 @@ impl Origin {
         self
     }
 
+    /// Keeps the timestamps of its `records`, before anything replaces them.
+    pub(crate) fn timed(mut self, records: &[Record]) -> Self {
+        let first = records.first().map(time_of).unwrap_or_default();
+        self.times = if records.iter().all(|record| time_of(record) == first) {
+            Times::Same(first)
+        } else {
+            Times::Each(records.iter().map(time_of).collect())
+        };
+        self
+    }
+
+    /// Says what its split is in its system's terms.
+    pub(crate) fn located(mut self, locator: Option<Arc<Locator>>) -> Self {
+        self.locator = locator;
+        self
+    }
+
     /// Says how much memory its records share.
     pub(crate) fn holding(mut self, bytes: usize) -> Self {
         self.bytes = bytes;
@@ -108,7 +170,12 @@ impl Origin {
 
     /// The origin of the record at `index` alone, which has index 0 in it.
     pub(super) fn only(&self, index: usize) -> Self {
-        Self::of(self.split.clone(), self.positions.only(index)).wrapped(self.wrappers.clone())
+        Self {
+            wrappers: self.wrappers.clone(),
+            times: Times::Same(self.time(index)),
+            locator: self.locator.clone(),
+            ..Self::of(self.split.clone(), self.positions.only(index))
+        }
     }
 
     /// The memory that its records share, or 0 if `asker` was the last to ask and so has counted
@@ -125,6 +192,25 @@ impl Origin {
     #[inline]
     pub(crate) fn split(&self) -> &SplitId {
         &self.split
+    }
+
+    #[inline]
+    pub(super) fn partition(&self) -> Option<&TopicPartition> {
+        Some(&self.locator.as_ref()?.partition)
+    }
+
+    pub(super) fn offset(&self, index: usize) -> Option<i64> {
+        let position: &dyn Any = self.positions.get(index)?;
+        (self.locator.as_ref()?.offset)(position)
+    }
+
+    /// The timestamp that the record at `index` was read with.
+    pub(super) fn time(&self, index: usize) -> Level {
+        match &self.times {
+            Times::Same(time) => *time,
+            Times::Each(times) => times.get(index).copied().unwrap_or_default(),
+            Times::Encoded => self.positions.time(index),
+        }
     }
 
     pub(super) fn display(&self, index: usize) -> Option<&dyn fmt::Display> {

@@ -16,6 +16,7 @@ pub use commit::{
     CheckedSink, Destination, InspectedSink, Output, Prepared, Recovered, TransactionalProducer,
 };
 pub use connector::{
-    Element, Lane, Outcome, Publisher, Sink, SinkClient, SinkLimits, Transactions, WatermarkWriter,
+    Element, Lane, Outcome, Placement, Placements, Publisher, Sink, SinkClient, SinkLimits,
+    Transactions, WatermarkWriter, kept_partition,
 };
 pub use producer::{Producer, ProducerBuilder, ProducerSink, Receipt};

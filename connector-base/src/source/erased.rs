@@ -7,13 +7,13 @@ use futures::FutureExt;
 
 use super::{
     connector::{
-        Discovery, Fetching, Intakes, Lag, LagSurvey, Source, SourceClient, SourceContext, Split,
-        Stop,
+        Discovery, Fetching, Intakes, Lag, LagSurvey, SeekTarget, Source, SourceClient,
+        SourceContext, Split, Stop,
     },
     fetch::{Fetcher, RunFetcher},
     share::{AnyOwner, Member, erase_owner},
 };
-use crate::{Result, SplitId, Watermarks, host::SplitState};
+use crate::{Result, SplitId, TopicPartition, Watermarks, host::SplitState};
 
 /// Any [`Source`], for hosts that choose one at run time. Cloning shares the settings.
 #[derive(Clone)]
@@ -44,6 +44,10 @@ impl AnySource {
     /// Whether a stored split belongs to the source's settings.
     pub(super) fn covers(&self, split: &SplitState) -> Result<bool> {
         self.0.covers(split)
+    }
+
+    pub(super) fn partition(&self, split: &SplitState) -> Result<TopicPartition> {
+        self.0.partition(split)
     }
 
     pub(super) async fn connect(self, context: SourceContext) -> Result<AnyClient> {
@@ -79,6 +83,7 @@ trait ErasedSource: Send + Sync {
     fn stop(&self) -> Option<Stop>;
     fn discovery_interval(&self) -> Option<Duration>;
     fn covers(&self, split: &SplitState) -> Result<bool>;
+    fn partition(&self, split: &SplitState) -> Result<TopicPartition>;
     async fn connect(&self, context: SourceContext) -> Result<AnyClient>;
 }
 
@@ -104,6 +109,10 @@ impl<S: Source> ErasedSource for Erased<S> {
 
     fn covers(&self, split: &SplitState) -> Result<bool> {
         Ok(self.0.covers(&Split::from_state(split)?))
+    }
+
+    fn partition(&self, split: &SplitState) -> Result<TopicPartition> {
+        Ok(S::partition(&Split::from_state(split)?))
     }
 
     async fn connect(&self, context: SourceContext) -> Result<AnyClient> {
@@ -142,6 +151,7 @@ pub(crate) trait ErasedClient: Send + Sync {
     async fn discover(&self, known: Known) -> Result<Listing>;
     async fn recognizes(&self, splits: &[SplitState]) -> Result<bool>;
     async fn owner(&self, member: Member) -> Result<AnyOwner>;
+    async fn seek(&self, splits: &[SplitState], target: &SeekTarget) -> Result<Vec<SplitState>>;
     /// Commits those of `splits` that are this source's.
     async fn commit(&self, splits: &[SplitState]) -> Result<()>;
     fn lag_survey(&self) -> LagSurvey;
@@ -187,6 +197,13 @@ impl<S: Source> ErasedClient for Client<S> {
         let owner = self.client.owner(member).await?;
         let source = self.source.clone();
         Ok(erase_owner(self.name.clone(), source, owner, assignment))
+    }
+
+    async fn seek(&self, splits: &[SplitState], target: &SeekTarget) -> Result<Vec<SplitState>> {
+        let splits = decode(splits)?;
+        let moved = self.client.seek(&splits, target).await?;
+        let stored = moved.into_iter().map(|split| split.into_state(&self.name));
+        stored.collect()
     }
 
     async fn commit(&self, splits: &[SplitState]) -> Result<()> {

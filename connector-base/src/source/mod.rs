@@ -27,14 +27,16 @@ mod split;
 pub use crate::{host::SplitState, identity::SplitId, record::Position};
 pub use connector::{
     CursorReader, Discovery, Fetch, FetchStatus, Fetching, Intake, Lag, LagSurvey, Loss,
-    SimpleSource, Source, SourceClient, SourceContext, Split, SplitCursor, SplitKey, SplitReader,
-    Start, Stop,
+    SeekTarget, SimpleSource, Source, SourceClient, SourceContext, Split, SplitCursor, SplitKey,
+    SplitReader, Start, Stop,
 };
 pub use discover::{Holdings, SplitChanges, SplitEnumerator};
 pub use erased::AnySource;
+pub(crate) use hybrid::innermost;
 pub use hybrid::{HybridDetails, HybridPosition, HybridSource, Switch};
 pub use reader::{ReaderBuilder, SourceReader};
 pub use schedule::{Batch, Event, Events, ReaderStatus};
 pub use share::{Assignment, Member, Row, Rows, Sharing, SplitOwner};
 pub(crate) use share::{GroupMember, Reopen, foreign_transaction};
 pub use split::Snapshot;
+pub(crate) use split::{MoveRequest, Moves};

@@ -74,6 +74,8 @@ pub(crate) enum StoredFile {
     Committed(Name),
     /// Says that sinks may have published what the checkpoint covers.
     Published(Name),
+    /// Moves the positions of every earlier checkpoint. The name has the seek's own claim.
+    Seek(Name),
     State(Name, u32),
     Savepoint(Name, Box<StoredFile>),
 }
@@ -87,6 +89,7 @@ impl StoredFile {
                 (name, "meta") => Self::Metadata(Name::parse(name)?),
                 (name, "committed") => Self::Committed(Name::parse(name)?),
                 (name, "published") => Self::Published(Name::parse(name)?),
+                (name, "seek") => Self::Seek(Name::parse(name)?),
                 _ => return None,
             },
             (STATE, rest) => {
@@ -118,6 +121,7 @@ impl StoredFile {
             | Self::Metadata(name)
             | Self::Committed(name)
             | Self::Published(name)
+            | Self::Seek(name)
             | Self::State(name, _)
             | Self::Savepoint(name, _) => name.generation,
         }
@@ -132,6 +136,7 @@ impl fmt::Display for StoredFile {
             Self::Metadata(name) => write!(f, "{CHECKPOINTS}/{name}.meta"),
             Self::Committed(name) => write!(f, "{CHECKPOINTS}/{name}.committed"),
             Self::Published(name) => write!(f, "{CHECKPOINTS}/{name}.published"),
+            Self::Seek(name) => write!(f, "{CHECKPOINTS}/{name}.seek"),
             Self::State(name, index) => write!(f, "{STATE}/{name}.{index}"),
             Self::Savepoint(name, file) => write!(f, "{SAVEPOINTS}/{name}/{file}"),
         }

@@ -12,7 +12,8 @@ use connector_base::{
     ByteSize, Record, Result, Stop, async_trait,
     blocking::offload,
     source::{
-        CursorReader, Discovery, Fetching, Source, SourceClient, SourceContext, Split, SplitReader,
+        CursorReader, Discovery, Fetching, SeekTarget, Source, SourceClient, SourceContext, Split,
+        SplitReader,
     },
 };
 use serde::Deserialize;
@@ -21,7 +22,7 @@ use super::{
     FileDetails, FileGroup, FilePosition,
     cursor::Cursor,
     folder::{self, FoundFiles},
-    resume,
+    resume, seek,
 };
 use crate::{Format, filesystem::STANDARD};
 
@@ -177,6 +178,14 @@ impl Source for FileSource {
         self.path.is_dir() || folder::name_of_lone_file(&self.path) == name
     }
 
+    fn offset(position: &FilePosition) -> Option<i64> {
+        position.line().try_into().ok()
+    }
+
+    fn next_position(position: &FilePosition) -> String {
+        position.line().saturating_add(1).to_string()
+    }
+
     async fn connect(
         self: Arc<Self>,
         context: SourceContext,
@@ -230,6 +239,17 @@ impl SourceClient<FileSource> for Client {
             both.is_some_and(|(identity, entry)| entry.is_surely(identity))
         };
         Ok(splits.iter().any(is_here))
+    }
+
+    async fn seek(
+        &self,
+        splits: &[Split<FileSource>],
+        target: &SeekTarget,
+    ) -> Result<Vec<Split<FileSource>>> {
+        let connection = self.connection.clone();
+        let splits = splits.to_vec();
+        let target = target.clone();
+        offload(move || seek::seek(&connection.found, &splits, &target)).await?
     }
 
     async fn reader(&self) -> Result<Box<dyn SplitReader<FileSource>>> {

@@ -12,6 +12,7 @@ mod group;
 mod loss;
 mod position;
 mod resume;
+mod seek;
 mod text;
 
 pub use connector::FileSource;

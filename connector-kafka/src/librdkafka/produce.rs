@@ -23,6 +23,8 @@ pub(crate) struct Deliveries<'a>(&'a Event);
 pub(crate) struct Delivery {
     pub(crate) tag: usize,
     pub(crate) partition: PartitionKey,
+    /// Where the record is stored. It is negative if that isn't known.
+    pub(crate) offset: i64,
     /// The timestamp of a record that failed.
     pub(crate) time: Option<Timestamp>,
     pub(crate) result: Result<(), Failure>,
@@ -33,6 +35,12 @@ pub(crate) struct Delivery {
 pub(crate) struct PartitionKey {
     topic: usize,
     partition: i32,
+}
+
+impl PartitionKey {
+    pub(crate) fn number(self) -> i32 {
+        self.partition
+    }
 }
 
 impl<'a> Deliveries<'a> {
@@ -63,6 +71,7 @@ impl Iterator for Deliveries<'_> {
                 topic: message.rkt.addr(),
                 partition: message.partition,
             },
+            offset: message.offset,
             time: None,
             // The broker's own words can't be had: librdkafka 2.16 has already freed the text that
             // `rd_kafka_message_produce_errstr` points to.

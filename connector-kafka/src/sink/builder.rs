@@ -43,6 +43,8 @@ pub struct KafkaSink {
     pub(super) linger: Duration,
     pub(super) topic_by: Option<Choice<String>>,
     pub(super) partition_by: Option<Choice<i32>>,
+    /// Whether `partition_by` gives the partition that a record came from.
+    pub(super) keep_partitions: bool,
     pub(super) transactional_id: Option<String>,
     pub(super) stamp_current_time: bool,
     pub(super) allow_expired_records: bool,
@@ -56,6 +58,7 @@ impl fmt::Debug for KafkaSink {
             .field("linger", &self.linger)
             .field("topic_by", &self.topic_by)
             .field("partition_by", &self.partition_by)
+            .field("keep_partitions", &self.keep_partitions)
             .field("transactional_id", &self.transactional_id)
             .field("stamp_current_time", &self.stamp_current_time)
             .field("allow_expired_records", &self.allow_expired_records)
@@ -131,6 +134,7 @@ impl KafkaSink {
             linger: Duration::from_millis(5),
             topic_by: None,
             partition_by: None,
+            keep_partitions: false,
             transactional_id: None,
             stamp_current_time: false,
             allow_expired_records: false,
@@ -172,6 +176,23 @@ impl KafkaSink {
         choose: impl Fn(&Record) -> Option<i32> + Send + Sync + 'static,
     ) -> Self {
         self.partition_by = Some(Choice(Arc::new(choose)));
+        self.keep_partitions = false;
+        self
+    }
+
+    /// Writes each record to the partition of the number that it [came from](Record::origin), in
+    /// place of [`partition_by`](Self::partition_by). Default: `false`.
+    ///
+    /// A job is refused before it writes if the topic has too few partitions, or replaces
+    /// timestamps with the broker's own.
+    #[must_use]
+    pub fn keep_partitions(mut self, enabled: bool) -> Self {
+        if enabled {
+            self = self.partition_by(|record| record.origin()?.partition()?.try_into().ok());
+        } else if self.keep_partitions {
+            self.partition_by = None;
+        }
+        self.keep_partitions = enabled;
         self
     }
 

@@ -4,7 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use connector_base::{
     Error, ErrorKind, Identity, Record, Result, async_trait,
-    sink::{Lane, Outcome, SinkClient, SinkLimits, Transactions},
+    config::Setting,
+    sink::{Lane, Outcome, Placements, SinkClient, SinkLimits, Transactions, kept_partition},
 };
 use tokio::task::coop::unconstrained;
 
@@ -82,6 +83,25 @@ fn shrinks(admin: &Admin, settings: &Settings) -> bool {
     admin.cluster().is_some() && Compression::of(settings) != Compression::None
 }
 
+/// The sink's `own` topic, as the job's sources are told of it. A mirror that would change the
+/// records' timestamps is refused.
+fn own_output(sink: &KafkaSink, settings: &Settings, own: &Known) -> Result<Identity> {
+    let output = identity_at(settings.address(), &sink.topic, own.info.id);
+    if !sink.keep_partitions || sink.topic_by.is_some() {
+        return Ok(output);
+    }
+    if own.rules.replaces_timestamps() && !sink.stamp_current_time {
+        let message = format!(
+            "{output} has message.timestamp.type=LogAppendTime, so with {} its timestamps would \
+             still differ from the source's: set it to CreateTime, or use {}",
+            Setting::option("keep_partitions"),
+            Setting::option("stamp_current_time").value(true),
+        );
+        return Err(Error::new(ErrorKind::Config, message));
+    }
+    Ok(output.keeping_partitions(own.info.partitions.unsigned_abs()))
+}
+
 impl Client {
     pub(super) async fn connect(sink: KafkaSink) -> Result<Self> {
         check_topic_name(&sink.topic)?;
@@ -130,7 +150,7 @@ impl Client {
                 progress_topic: progress,
             });
         }
-        let mut outputs = vec![identity_at(settings.address(), &sink.topic, own.info.id)];
+        let mut outputs = vec![own_output(&sink, &settings, &own)?];
         if let Some(transaction) = &transaction {
             outputs.push(transaction.exactly_once.progress_topic());
         }
@@ -171,7 +191,7 @@ impl Client {
         };
         Ok(Some(Self {
             identity: identity(&sink.topic, own.info.id),
-            outputs: vec![identity_at(settings.address(), &sink.topic, own.info.id)],
+            outputs: vec![own_output(&sink, &settings, &own)?],
             max_size: path.max_size(&router, &own),
             sink,
             router,
@@ -185,11 +205,17 @@ impl Client {
         Some(&self.transaction.as_ref()?.exactly_once)
     }
 
-    async fn write(&self, records: &[Record]) -> Result<Vec<Outcome>> {
+    async fn write(&self, records: &[Record], placements: &mut Placements) -> Result<Vec<Outcome>> {
         match &self.path {
-            Path::Direct(path) => path.write(&self.sink, &self.router, records).await,
+            Path::Direct(path) => {
+                path.write(&self.sink, &self.router, records, placements)
+                    .await
+            }
             #[cfg(feature = "librdkafka")]
-            Path::Librdkafka(path) => path.write(&self.router, self.exactly_once(), records).await,
+            Path::Librdkafka(path) => {
+                path.write(&self.router, self.exactly_once(), records, placements)
+                    .await
+            }
         }
     }
 }
@@ -207,6 +233,9 @@ impl SinkClient for Client {
     }
 
     fn check(&self, record: &Record) -> Result<()> {
+        if self.sink.keep_partitions {
+            kept_partition(record)?;
+        }
         check_size(record, self.max_size)?;
         match self.sink.time_of(record) {
             Some(time) if time.as_millis() < 0 => Err(Error::new(
@@ -219,8 +248,18 @@ impl SinkClient for Client {
         }
     }
 
-    async fn send(&self, _: Lane, records: &[Record]) -> Result<Vec<Outcome>> {
-        let write = self.write(records);
+    async fn send(&self, lane: Lane, records: &[Record]) -> Result<Vec<Outcome>> {
+        self.send_and_place(lane, records, &mut Placements::default())
+            .await
+    }
+
+    async fn send_and_place(
+        &self,
+        _: Lane,
+        records: &[Record],
+        placements: &mut Placements,
+    ) -> Result<Vec<Outcome>> {
+        let write = self.write(records, placements);
         // Tokio's budget could make the first poll yield before the request has its place in line.
         let outcomes = match self.exactly_once() {
             Some(exactly_once) => unconstrained(exactly_once.write(write)).await,

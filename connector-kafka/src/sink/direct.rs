@@ -4,13 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use connector_base::{
     ByteSize, Record, Result, Timestamp,
-    sink::{Outcome, SinkLimits},
+    sink::{Outcome, Placements, SinkLimits},
 };
 use tokio::sync::Mutex;
 
 use super::{
     KafkaSink,
-    producer::{DirectProducer, Tuning},
+    places::Destinations,
+    producer::{DirectProducer, Tuning, Written},
     router::Router,
     rules::{describe, destination},
 };
@@ -57,6 +58,7 @@ impl DirectPath {
         sink: &KafkaSink,
         router: &Router,
         records: &[Record],
+        placements: &mut Placements,
     ) -> Result<Vec<Outcome>> {
         let turn = self.turn.lock().await;
         let earlier = || self.producer.drained();
@@ -68,11 +70,15 @@ impl DirectPath {
         }
         let now = Timestamp::now();
         let time_of = |record: &Record| sink.time_of(record).unwrap_or(now);
-        let delivery = self.producer.write(records, &routes.groups, &time_of);
+        let delivery =
+            self.producer
+                .write(records, &routes.groups, &time_of, !placements.is_empty());
         drop(turn);
+        let destinations = Destinations::new(&routes.groups, placements);
         drop(routes.groups);
 
-        let rejections = delivery.await?;
+        let Written { rejections, places } = delivery.await?;
+        destinations.report(places, placements);
         let mut outcomes = vec![Outcome::Stored; records.len()];
         for (index, error) in rejections {
             let record = &records[index];

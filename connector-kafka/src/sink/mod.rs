@@ -16,6 +16,7 @@ mod outage;
 mod partitioner;
 mod path;
 mod patience;
+mod places;
 mod producer;
 mod progress;
 mod retention;

@@ -20,6 +20,9 @@ const OWN_KEYS: &[Key<KafkaSink>] = &[
     Key::new("compression", |sink, text| {
         Ok(sink.compression(text.parse()?))
     }),
+    Key::new("keep_partitions", |sink, text| {
+        Ok(sink.keep_partitions(config::flag(text)?))
+    }),
     Key::new("stamp_current_time", |sink, text| {
         Ok(sink.stamp_current_time(config::flag(text)?))
     }),

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use connector_base::{Error, ErrorKind, Record, Result, Timestamp};
+use connector_base::{Error, ErrorKind, Record, Result, Timestamp, config::Setting};
 
 use super::{
     KafkaSink,
@@ -206,7 +206,7 @@ impl Router {
         }
         let now = Timestamp::now();
         let check = |route: &Route, known: &Known| {
-            check_partition(route, topic, known)?;
+            check_partition(&self.sink, route, topic, known)?;
             self.check(&records[route.index], topic, known, now)
         };
         if group
@@ -325,12 +325,17 @@ impl Router {
 }
 
 #[inline]
-fn check_partition(route: &Route, topic: &str, known: &Known) -> Result<()> {
+fn check_partition(sink: &KafkaSink, route: &Route, topic: &str, known: &Known) -> Result<()> {
     let count = known.info.partitions;
     match route.partition {
         Some(number) if number >= count => {
+            let setting = if sink.keep_partitions {
+                Setting::option("keep_partitions")
+            } else {
+                Setting::new("partition_by")
+            };
             let message = format!(
-                "`partition_by` chose partition {number} of topic {topic:?}, which doesn't exist: \
+                "{setting} chose partition {number} of topic {topic:?}, which doesn't exist: \
                  its partitions are 0 to {}",
                 count - 1
             );

@@ -19,6 +19,7 @@ pub(super) const DEFAULT_BATCH_BYTES: usize = 1_000_000;
 pub(super) struct TopicRules {
     max_bytes: Option<u64>,
     needs_key: bool,
+    replaces_timestamps: bool,
     /// How long after its own timestamp a record is deleted.
     retention: Option<Duration>,
     max_ahead: Option<Duration>,
@@ -33,6 +34,7 @@ impl TopicRules {
         let mut rules = Self {
             max_bytes: number("max.message.bytes"),
             needs_key: has("cleanup.policy", "compact"),
+            replaces_timestamps: has("message.timestamp.type", "LogAppendTime"),
             ..Self::default()
         };
         // Otherwise the broker replaces each timestamp with its own time.
@@ -52,6 +54,10 @@ impl TopicRules {
 
     pub(super) fn needs_key(&self) -> bool {
         self.needs_key
+    }
+
+    pub(super) fn replaces_timestamps(&self) -> bool {
+        self.replaces_timestamps
     }
 
     pub(super) fn retention(&self) -> Option<Duration> {

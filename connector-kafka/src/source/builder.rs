@@ -8,7 +8,7 @@ use std::{
 };
 
 use connector_base::{
-    Result, Start, Stop, async_trait, config,
+    Result, Start, Stop, TopicPartition, async_trait, config,
     source::{Source, SourceClient, SourceContext, Split},
 };
 use connector_net::{OAuthToken, TokenSource};
@@ -50,6 +50,8 @@ use crate::{
 pub struct KafkaSource {
     pub(super) options: Options,
     pub(super) topics: Topics,
+    /// `None` stands for all.
+    pub(super) partitions: Option<BTreeSet<u32>>,
     pub(super) start: Start,
     pub(super) start_offsets: BTreeMap<(String, i32), i64>,
     stop: Option<Stop>,
@@ -102,11 +104,33 @@ impl KafkaSource {
         Self {
             options: Options::new(address),
             topics,
+            partitions: None,
             start: Start::default(),
             start_offsets: BTreeMap::new(),
             stop: None,
             discovery_interval: Duration::from_secs(30),
         }
+    }
+
+    /// Reads only the partitions with these numbers, of each topic. Default: all, and those that
+    /// are added later.
+    ///
+    /// A number that none of the topics has is refused. A checkpoint that has other partitions is
+    /// refused too, unless dropping state is allowed.
+    #[must_use]
+    pub fn partitions(mut self, numbers: impl IntoIterator<Item = u32>) -> Self {
+        let numbers = BTreeSet::from_iter(numbers);
+        if numbers.is_empty() {
+            self.options
+                .wrong(refuse("the list of partitions to read is empty"));
+        }
+        self.partitions = Some(numbers);
+        self
+    }
+
+    pub(super) fn reads_partition(&self, number: i32) -> bool {
+        let chosen = self.partitions.as_ref();
+        chosen.is_none_or(|chosen| chosen.contains(&number.cast_unsigned()))
     }
 
     /// Where to start when there is no checkpoint. Default: the earliest record.
@@ -179,7 +203,8 @@ impl KafkaSource {
     /// Gives a setting as text. A later one overrides an earlier.
     ///
     /// A key is `pattern`, which stands for [`matching`](Self::matching), or the name of a setter
-    /// other than `start`, `stop` and `oauth_tokens`. The value of `start_from` is `SPLIT=OFFSET,...`.
+    /// other than `start`, `stop` and `oauth_tokens`. The value of `start_from` is `SPLIT=OFFSET,...`,
+    /// and that of `partitions` is like `0,2,5-7`.
     ///
     /// Any other key is a native client setting, by librdkafka's name or Java's. One that is
     /// unknown, has a wrong value or would break a guarantee is an error at connect.
@@ -261,12 +286,28 @@ impl Source for KafkaSource {
     }
 
     fn covers(&self, split: &Split<Self>) -> bool {
+        if !self.reads_partition(split.details().partition()) {
+            return false;
+        }
         let topic = split.details().topic();
         match &self.topics {
             Topics::Named(names) => names.contains(topic),
             Topics::Matching(_, Ok(pattern)) => pattern.is_match(topic),
             Topics::Matching(_, Err(_)) => true,
         }
+    }
+
+    fn partition(split: &Split<Self>) -> TopicPartition {
+        let details = split.details();
+        TopicPartition::new(details.topic(), details.partition().try_into().ok())
+    }
+
+    fn offset(position: &KafkaPosition) -> Option<i64> {
+        Some(position.offset())
+    }
+
+    fn next_position(position: &KafkaPosition) -> String {
+        position.next_offset().to_string()
     }
 
     async fn connect(

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use connector_base::{
     Result, async_trait,
     config::{Setting, quoted},
-    source::{Discovery, Source, SourceClient, SourceContext, Split, SplitReader},
+    source::{Discovery, SeekTarget, Source, SourceClient, SourceContext, Split, SplitReader},
 };
 
-use super::{KafkaSource, ReadPlan, listing::Listing, path::PathChoice};
+use super::{KafkaSource, ReadPlan, listing::Listing, path::PathChoice, seek};
 use crate::{
     client::Admin,
     settings::{Role, refuse},
@@ -79,6 +79,14 @@ impl SourceClient<KafkaSource> for Client {
 
     async fn recognizes(&self, splits: &[Split<KafkaSource>]) -> Result<bool> {
         self.listing.recognizes(splits).await
+    }
+
+    async fn seek(
+        &self,
+        splits: &[Split<KafkaSource>],
+        target: &SeekTarget,
+    ) -> Result<Vec<Split<KafkaSource>>> {
+        seek::seek(&self.admin, &self.listing, splits, target).await
     }
 
     async fn reader(&self) -> Result<Box<dyn SplitReader<KafkaSource>>> {

@@ -73,11 +73,13 @@ impl Listing {
             start_group,
             outputs: Mutex::default(),
         };
-        let found = listing.admin.first(listing.topics()).await?;
+        let mut found = listing.admin.first(listing.topics()).await?;
         match &listing.source.topics {
             Topics::Named(names) => {
-                for name in names.iter().filter(|name| !found.contains_key(*name)) {
-                    listing.admin.require(name).await?;
+                for name in names {
+                    if !found.contains_key(name) {
+                        found.insert(name.clone(), listing.admin.require(name).await?);
+                    }
                 }
             }
             Topics::Matching(pattern, _) if found.is_empty() => {
@@ -95,7 +97,24 @@ impl Listing {
             }
             Topics::Matching(..) => {}
         }
+        listing.check_chosen_partitions(&found)?;
         Ok(listing)
+    }
+
+    /// Refuses a chosen partition that none of the `topics` has.
+    fn check_chosen_partitions(&self, topics: &BTreeMap<String, TopicInfo>) -> Result<()> {
+        let highest = self.source.partitions.as_ref().and_then(BTreeSet::last);
+        let largest = topics.iter().max_by_key(|(_, info)| info.partitions);
+        if let (Some(&highest), Some((topic, info))) = (highest, largest)
+            && highest >= info.partitions.unsigned_abs()
+        {
+            let message = format!(
+                "topic {topic:?} has no partition {highest}: its partitions are 0 to {}",
+                info.partitions - 1
+            );
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        Ok(())
     }
 
     async fn topics(&self) -> Result<BTreeMap<String, TopicInfo>> {
@@ -141,6 +160,9 @@ impl Listing {
         let mut listed = BTreeMap::new();
         for (topic, info) in &topics {
             for partition in 0..info.partitions {
+                if !self.source.reads_partition(partition) {
+                    continue;
+                }
                 let details = KafkaPartition {
                     topic: topic.clone(),
                     partition,
@@ -266,20 +288,7 @@ impl Listing {
                 )));
             }
         }
-        let mut starts = match self.source.start {
-            Start::Earliest => self.offsets(partitions, OffsetQuery::Earliest).await?,
-            Start::Latest => self.offsets(partitions, self.latest()).await?,
-            Start::At(time) => {
-                // The ends come first, so that no record falls between the two answers.
-                let ends = self.offsets(partitions, self.latest()).await?;
-                let found = self.offsets(partitions, OffsetQuery::At(time)).await?;
-                let pairs = found.into_iter().zip(ends);
-                pairs
-                    .map(|(at, end)| if at < 0 { end } else { at })
-                    .collect()
-            }
-            other => return Err(refuse(format!("Kafka can't start at {other:?}"))),
-        };
+        let mut starts = self.offsets_of(partitions, self.source.start).await?;
         let committed = match &self.start_group {
             Some(group) => settled(|| self.admin.committed(group, partitions)).await?,
             None => BTreeMap::new(),
@@ -288,6 +297,27 @@ impl Listing {
             *start = *given.get(name).or(committed.get(name)).unwrap_or(start);
         }
         Ok(starts)
+    }
+
+    /// The offset that `start` stands for in each of the `partitions`.
+    pub(super) async fn offsets_of(
+        &self,
+        partitions: &[PartitionName],
+        start: Start,
+    ) -> Result<Vec<i64>> {
+        match start {
+            Start::Earliest => self.offsets(partitions, OffsetQuery::Earliest).await,
+            Start::Latest => self.offsets(partitions, self.latest()).await,
+            Start::At(time) => {
+                // The ends come first, so that no record falls between the two answers.
+                let ends = self.offsets(partitions, self.latest()).await?;
+                let found = self.offsets(partitions, OffsetQuery::At(time)).await?;
+                let pairs = found.into_iter().zip(ends);
+                let offsets = pairs.map(|(at, end)| if at < 0 { end } else { at });
+                Ok(offsets.collect())
+            }
+            other => Err(refuse(format!("Kafka can't start at {other:?}"))),
+        }
     }
 
     async fn bounds(

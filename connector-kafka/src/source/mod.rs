@@ -14,6 +14,7 @@ mod loss;
 mod options;
 mod path;
 mod plan;
+mod seek;
 mod split;
 mod stop;
 

@@ -13,6 +13,9 @@ pub(super) const KEYS: Table<KafkaSource> =
 
 const OWN_KEYS: &[Key<KafkaSource>] = &[
     Key::new("pattern", KafkaSource::pattern),
+    Key::new("partitions", |source, text| {
+        Ok(source.partitions(config::numbers(text)?))
+    }),
     Key::new("start_from", start_from),
     Key::new("group", |source, text| Ok(source.group(text))),
     Key::new("start_from_group", |source, text| {

@@ -44,12 +44,8 @@ pub(crate) trait Api: Send + Sync + 'static {
 
     async fn get_records(&self, stream: &StreamId, iterator: &str, limit: usize) -> Reply<Page>;
 
-    /// One result per entry: the shard that stored it, or why none did.
-    async fn put_records(
-        &self,
-        stream: &StreamId,
-        entries: Vec<Entry>,
-    ) -> Reply<Vec<Reply<String>>>;
+    /// One result per entry: where it is stored, or why it isn't.
+    async fn put_records(&self, stream: &StreamId, entries: Vec<Entry>) -> Reply<Vec<Reply<Put>>>;
 
     async fn describe_consumer(&self, stream_arn: &str, name: &str) -> Reply<Consumer>;
 
@@ -137,6 +133,13 @@ impl Entry {
     pub(crate) fn size(&self) -> usize {
         self.data.len() + self.key.len()
     }
+}
+
+/// Where an entry was stored.
+#[derive(Debug, Clone)]
+pub(crate) struct Put {
+    pub(crate) shard: String,
+    pub(crate) sequence: Option<String>,
 }
 
 #[derive(Debug, Clone)]

@@ -24,7 +24,7 @@ use connector_base::{ErrorKind, Timestamp};
 use futures::StreamExt;
 
 use super::{
-    Api, Code, Consumer, Entry, Events, Failure, Page, Reply, Seek, Shard, Stored, Summary,
+    Api, Code, Consumer, Entry, Events, Failure, Page, Put, Reply, Seek, Shard, Stored, Summary,
     account::DescriptionQuota,
     clock::{ServerClock, is_skewed, timestamp},
     failure::{Head, StaleSignatures},
@@ -197,11 +197,7 @@ impl Api for Sdk {
         Ok(page)
     }
 
-    async fn put_records(
-        &self,
-        stream: &StreamId,
-        entries: Vec<Entry>,
-    ) -> Reply<Vec<Reply<String>>> {
+    async fn put_records(&self, stream: &StreamId, entries: Vec<Entry>) -> Reply<Vec<Reply<Put>>> {
         let entries = entries.into_iter().map(|entry| {
             PutRecordsRequestEntry::builder()
                 .data(Blob::from_maybe_shared(entry.data))
@@ -221,7 +217,10 @@ impl Api for Sdk {
         let results = reply.records.into_iter().map(|result| {
             let Some(name) = present(result.error_code) else {
                 let shard = present(result.shard_id);
-                return shard.ok_or_else(|| self.malformed("an entry's shard"));
+                return Ok(Put {
+                    shard: shard.ok_or_else(|| self.malformed("an entry's shard"))?,
+                    sequence: present(result.sequence_number),
+                });
             };
             let call = self.call("PutRecords", stream);
             let detail = result.error_message.unwrap_or_default();

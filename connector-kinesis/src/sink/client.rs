@@ -11,8 +11,8 @@ use std::{
 
 use async_trait::async_trait;
 use connector_base::{
-    ByteSize, Error, ErrorKind, Identity, Record, Result,
-    sink::{Lane, Outcome, SinkClient, SinkLimits},
+    ByteSize, Error, ErrorKind, Identity, Record, Result, TopicPartition,
+    sink::{Lane, Outcome, Placement, Placements, SinkClient, SinkLimits},
 };
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::{sync::Semaphore, time::Instant};
@@ -27,9 +27,9 @@ use super::{
 };
 use crate::{
     MIB,
-    api::{Api, Code, Reply},
+    api::{Api, Code, Put, Reply},
     lock,
-    stream::StreamId,
+    stream::{StreamId, shard_number},
 };
 
 /// The most streams that one sink writes to.
@@ -186,7 +186,7 @@ impl Client {
         destinations.iter().try_for_each(|each| each.verdict())
     }
 
-    async fn put(&self, to: &Destination, request: &mut Request) -> Result<Vec<Reply<String>>> {
+    async fn put(&self, to: &Destination, request: &mut Request) -> Result<Vec<Reply<Put>>> {
         let entries = std::mem::take(&mut request.entries);
         let sent = entries.len();
         let _turn = self.calls.acquire().await;
@@ -228,6 +228,27 @@ fn judge(contents: &Contents, shard: &str, map: &ShardMap) -> Outcome {
     }
     tracing::info!("resending an aggregate that landed in {shard}, which may not cover its keys");
     Outcome::Unsent
+}
+
+/// Says where the records of an entry are, which `stream` has stored as `put`.
+fn place(stream: &StreamId, put: &Put, contents: &Contents, placements: &mut Placements) {
+    if placements.is_empty() {
+        return;
+    }
+    let is_aggregate = contents.records.len() > 1;
+    for (sub_record, &index) in contents.records.iter().enumerate() {
+        placements.set(index, || {
+            let shard = TopicPartition::new(stream.name(), shard_number(&put.shard));
+            let placement = Placement::new(shard);
+            match &put.sequence {
+                Some(sequence) if is_aggregate => {
+                    placement.with_position(format!("{sequence}:{sub_record}"))
+                }
+                Some(sequence) => placement.with_position(sequence),
+                None => placement,
+            }
+        });
+    }
 }
 
 #[async_trait]
@@ -296,6 +317,16 @@ impl SinkClient for Client {
     }
 
     async fn send(&self, lane: Lane, records: &[Record]) -> Result<Vec<Outcome>> {
+        self.send_and_place(lane, records, &mut Placements::default())
+            .await
+    }
+
+    async fn send_and_place(
+        &self,
+        lane: Lane,
+        records: &[Record],
+        placements: &mut Placements,
+    ) -> Result<Vec<Outcome>> {
         let mut outcomes = vec![Outcome::Unsent; records.len()];
         let destination = lock(&self.streams).all[(lane.0 >> 32) as usize].clone();
         let Some(before) = destination.map() else {
@@ -333,12 +364,12 @@ impl SinkClient for Client {
         let results = self.put(&destination, &mut request).await?;
 
         let mut judged_by = map.clone();
-        let strayed = |(result, contents): (&Reply<String>, &Contents)| {
+        let strayed = |(result, contents): (&Reply<Put>, &Contents)| {
             let expected = shard.hash_keys.contains(contents.span.start());
-            let elsewhere = result.as_ref().is_ok_and(|actual| *actual != shard.id);
+            let elsewhere = result.as_ref().is_ok_and(|put| put.shard != shard.id);
             elsewhere && expected
         };
-        if !map.ignores_keys && results.iter().flatten().any(|actual| *actual != shard.id) {
+        if !map.ignores_keys && results.iter().flatten().any(|put| put.shard != shard.id) {
             if results.iter().zip(&request.contents).any(strayed) {
                 shard.superseded.store(true, Ordering::SeqCst);
             }
@@ -348,7 +379,10 @@ impl SinkClient for Client {
         }
         for (result, contents) in results.into_iter().zip(&request.contents) {
             let outcome = match result {
-                Ok(actual) => judge(contents, &actual, &judged_by),
+                Ok(put) => {
+                    place(&destination.stream, &put, contents, placements);
+                    judge(contents, &put.shard, &judged_by)
+                }
                 Err(failure) => Outcome::Failed(failure.error),
             };
             for &index in &contents.records {

@@ -17,7 +17,7 @@ use tokio::time::{Instant, advance};
 
 use super::{KinesisSink, client::Client};
 use crate::{
-    api::{Failure, MockApi, Shard, Summary},
+    api::{Failure, MockApi, Put, Shard, Summary},
     stream::StreamId,
 };
 
@@ -47,9 +47,16 @@ fn service(ignores_keys: bool) -> (MockApi, Arc<AtomicUsize>) {
     (api, listings)
 }
 
+fn stored_in(shard: &str) -> Put {
+    Put {
+        shard: shard.to_owned(),
+        sequence: None,
+    }
+}
+
 fn store_in(api: &mut MockApi, shard: &'static str) {
     let put = api.expect_put_records();
-    put.returning(move |_, entries| Ok(vec![Ok(shard.into()); entries.len()]));
+    put.returning(move |_, entries| Ok(vec![Ok(stored_in(shard)); entries.len()]));
 }
 
 async fn connect(sink: KinesisSink, api: MockApi) -> Client {
@@ -155,7 +162,7 @@ async fn a_missing_stream_is_waited_for_and_then_given_up() {
 async fn a_reply_that_is_short_of_entries_acknowledges_none() {
     let (mut api, _) = service(false);
     api.expect_put_records()
-        .return_const(Ok(vec![Ok("0".into())]));
+        .return_const(Ok(vec![Ok(stored_in("0"))]));
     let client = connect(KinesisSink::new("s"), api).await;
     let sent = client.send(Lane(0), &records(["a", "b"], 1)).await;
     assert!(sent.unwrap_err().is_retryable());

@@ -1,18 +1,22 @@
 //! The settings of a source.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use connector_base::{
-    ByteSize, Error, ErrorKind, Result, Start, Stop,
+    ByteSize, Error, ErrorKind, Result, Start, Stop, TopicPartition,
     source::{Source, SourceClient, SourceContext, Split},
 };
 use serde::Deserialize;
 
-use super::{KinesisPosition, KinesisShard, client::Client, options::KEYS};
+use super::{KinesisPosition, KinesisShard, client::Client, options::KEYS, part::Part, seek};
 use crate::{
     connection::{Connection, connection_setters},
-    stream::StreamId,
+    stream::{StreamId, shard_number},
 };
 
 /// Reads a Kinesis stream, parents before children through every split and merge.
@@ -43,6 +47,8 @@ use crate::{
 pub struct KinesisSource {
     pub(super) stream: String,
     pub(super) connection: Connection,
+    /// `None` stands for the whole stream.
+    pub(super) part: Option<Part>,
     pub(super) start: Start,
     pub(super) positions: BTreeMap<String, KinesisPosition>,
     pub(super) stop: Option<Stop>,
@@ -68,6 +74,7 @@ impl KinesisSource {
         Self {
             stream,
             connection: Connection::default(),
+            part: None,
             start: Start::default(),
             positions: BTreeMap::new(),
             stop: None,
@@ -82,6 +89,23 @@ impl KinesisSource {
     }
 
     connection_setters!();
+
+    /// Reads only the shards whose ids have these numbers, such as 3 for `shardId-000000000003`,
+    /// and all that descend from them. Default: the whole stream.
+    ///
+    /// A shard that is merged from a chosen one and another is read whole. A number that the stream
+    /// doesn't have is refused, and so is a checkpoint that has other shards.
+    #[must_use]
+    pub fn shards(mut self, numbers: impl IntoIterator<Item = u32>) -> Self {
+        let numbers = BTreeSet::from_iter(numbers);
+        if numbers.is_empty() {
+            let message = "the list of shards to read is empty";
+            self.mistake
+                .get_or_insert(Error::new(ErrorKind::Config, message));
+        }
+        self.part = Some(Part::new(numbers));
+        self
+    }
 
     /// Where to start when there is no checkpoint. Default: the oldest record.
     #[must_use]
@@ -164,7 +188,8 @@ impl KinesisSource {
     /// Gives a setting as text. An unknown key or a wrong value is an error at connect.
     ///
     /// A key is the name of a setter, other than `start`, `stop`, `credentials` and the escape
-    /// hatches. The value of `start_after` is `SPLIT=POSITION,...`.
+    /// hatches. The value of `start_after` is `SPLIT=POSITION,...`. That of `shards` is like
+    /// `0,2,5-7`, with numbers or whole ids.
     #[must_use]
     pub fn option(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
         if let Err(mistake) = KEYS.set(&mut self, key.as_ref(), value.as_ref()) {
@@ -197,6 +222,15 @@ impl Source for KinesisSource {
 
     fn covers(&self, split: &Split<Self>) -> bool {
         self.stream.rsplit('/').next() == Some(&*split.details().stream)
+            && self.part.as_ref().is_none_or(|part| part.may_cover(split))
+    }
+
+    fn partition(split: &Split<Self>) -> TopicPartition {
+        TopicPartition::new(split.details().stream.clone(), shard_number(split.name()))
+    }
+
+    fn next_position(position: &KinesisPosition) -> String {
+        seek::next_position(position)
     }
 
     async fn connect(

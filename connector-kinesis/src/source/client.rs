@@ -9,7 +9,9 @@ use std::{
 use async_trait::async_trait;
 use connector_base::{
     Result,
-    source::{CursorReader, Discovery, Loss, SourceClient, SourceContext, Split, SplitReader},
+    source::{
+        CursorReader, Discovery, Loss, SeekTarget, SourceClient, SourceContext, Split, SplitReader,
+    },
 };
 
 use super::{
@@ -19,6 +21,7 @@ use super::{
     discovery,
     polling::Quotas,
     retention::Retention,
+    seek,
 };
 use crate::{
     api::{self, Api, Shard, Summary},
@@ -85,6 +88,14 @@ impl SourceClient<KinesisSource> for Client {
         Ok(splits
             .iter()
             .any(|split| split.details().created == created))
+    }
+
+    async fn seek(
+        &self,
+        splits: &[Split<KinesisSource>],
+        target: &SeekTarget,
+    ) -> Result<Vec<Split<KinesisSource>>> {
+        seek::seek(&self.0, splits, target).await
     }
 
     async fn reader(&self) -> Result<Box<dyn SplitReader<KinesisSource>>> {

@@ -48,6 +48,10 @@ pub(super) async fn discover(
     let needs_tips = (round.first && settings.start == Start::Latest)
         || (round.resolves_stop && settings.stop == Some(Stop::Latest));
     round.ask_shards(needs_tips).await?;
+    // The children that were named meanwhile may have parents that aren't read.
+    if let Some(part) = &settings.part {
+        part.narrow(&mut round.shards, &round.known)?;
+    }
     for id in round.wrongly_closed() {
         tracing::warn!("{id} was taken for closed, but is open: reading on from its position");
         discovery.retire(id);
@@ -94,6 +98,10 @@ impl<'a> Round<'a> {
         let mut named = shared.named();
         named.retain(|id, _| !shards.contains_key(id) && !known.contains_key(id));
         shards.extend(named.clone());
+        if let Some(part) = &shared.settings.part {
+            part.check_exists(&shards, discovery.is_first())?;
+            part.narrow(&mut shards, &known)?;
+        }
         Ok(Self {
             shared,
             known,

@@ -13,10 +13,12 @@ mod fan_out;
 mod feed;
 mod options;
 mod pace;
+mod part;
 mod polling;
 mod position;
 mod progress;
 mod retention;
+mod seek;
 #[cfg(test)]
 mod tests;
 mod tip;

@@ -13,6 +13,9 @@ pub(super) const KEYS: Table<KinesisSource> =
 
 const OWN_KEYS: &[Key<KinesisSource>] = &[
     Key::new("fan_out", fan_out),
+    Key::new("shards", |source, text| {
+        Ok(source.shards(config::numbers(&text.replace("shardId-", ""))?))
+    }),
     Key::new("start_after", start_after),
     Key::new("poll_interval", |source, text| {
         Ok(source.poll_interval(config::duration(text)?))

@@ -43,6 +43,7 @@ pub struct PulsarSink {
     pub(super) batching: Batching,
     pub(super) compression: Compression,
     pub(super) hashing: Hashing,
+    pub(super) keep_partitions: bool,
     pub(super) linger: Duration,
     pub(super) batch_records: usize,
     pub(super) batch_bytes: ByteSize,
@@ -69,6 +70,7 @@ impl PulsarSink {
             batching: Batching::default(),
             compression: Compression::default(),
             hashing: Hashing::default(),
+            keep_partitions: false,
             linger: Duration::from_millis(5),
             batch_records: 1000,
             batch_bytes: ByteSize::kib(128),
@@ -115,6 +117,16 @@ impl PulsarSink {
     #[must_use]
     pub fn hashing(mut self, hashing: Hashing) -> Self {
         self.hashing = hashing;
+        self
+    }
+
+    /// Writes each record to the partition of the number that it
+    /// [came from](connector_base::Record::origin), whatever its key is. Default: `false`.
+    ///
+    /// A job is refused before it writes if the topic has too few partitions. A plain topic has one.
+    #[must_use]
+    pub fn keep_partitions(mut self, enabled: bool) -> Self {
+        self.keep_partitions = enabled;
         self
     }
 

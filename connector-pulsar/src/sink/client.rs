@@ -10,7 +10,7 @@ use std::{
 
 use connector_base::{
     ByteSize, Error, ErrorKind, Identity, Record, Result, async_trait, config,
-    sink::{Lane, Outcome, SinkClient, SinkLimits},
+    sink::{Lane, Outcome, Placements, SinkClient, SinkLimits, kept_partition},
 };
 use tokio::sync::{Mutex, RwLock};
 use tokio_util::task::AbortOnDropHandle;
@@ -103,7 +103,10 @@ impl Shared {
         partition.ok_or_else(|| {
             Error::new(
                 ErrorKind::Config,
-                format!("{} has no partition {index}", self.topic),
+                format!(
+                    "{} has no partition {index}: add partitions to it",
+                    self.topic
+                ),
             )
         })
     }
@@ -192,15 +195,26 @@ impl SinkClient for Client {
 
     async fn outputs(&self) -> Result<Vec<Identity>> {
         let Shared { cluster, topic, .. } = &*self.shared;
-        Ok(vec![cluster.locate(topic).await?])
+        let mut output = cluster.locate(topic).await?;
+        if self.shared.sink.keep_partitions {
+            output = output.keeping_partitions(self.shared.count.load(Relaxed) as u32);
+        }
+        Ok(vec![output])
     }
 
     fn check(&self, record: &Record) -> Result<()> {
+        if self.shared.sink.keep_partitions {
+            kept_partition(record)?;
+        }
         batch::check(record, self.shared.max_message_size)
     }
 
     fn lane(&self, record: &Record) -> Lane {
         let Shared { sink, count, .. } = &*self.shared;
+        if sink.keep_partitions {
+            // The record has passed `check`, so it has a partition.
+            return Lane(kept_partition(record).map_or(0, u64::from));
+        }
         let index = match (record.key(), count.load(Relaxed)) {
             (_, 1) => 0,
             (Some(key), count) => sink.hashing.partition(key, has_binary_key(record), count),
@@ -214,6 +228,16 @@ impl SinkClient for Client {
     }
 
     async fn send(&self, lane: Lane, records: &[Record]) -> Result<Vec<Outcome>> {
+        self.send_and_place(lane, records, &mut Placements::default())
+            .await
+    }
+
+    async fn send_and_place(
+        &self,
+        lane: Lane,
+        records: &[Record],
+        placements: &mut Placements,
+    ) -> Result<Vec<Outcome>> {
         let Shared {
             sink,
             cluster,
@@ -229,10 +253,14 @@ impl SinkClient for Client {
             (unkeyed / run % count.load(Relaxed) == index)
                 .then(|| unkeyed.checked_next_multiple_of(run))?
         });
+        // A source has grown, and the topic may have been made to grow with it.
+        if index >= count.load(Relaxed) {
+            self.shared.refresh().await?;
+        }
         let mut partition = self.shared.partition(index).await?.lock_owned().await;
         custody.verdict()?;
         custody.note_send(&partition.topic);
-        let sent = partition.send(cluster, schemas, records).await;
+        let sent = partition.send(cluster, schemas, records, placements).await;
         match &sent {
             Ok(outcomes) if outcomes.iter().any(|each| matches!(each, Outcome::Stored)) => {
                 custody.note_acknowledgement(&partition.topic);

@@ -20,6 +20,9 @@ const OWN_KEYS: &[Key<PulsarSink>] = &[
         Ok(sink.compression(text.parse()?))
     }),
     Key::new("hashing", |sink, text| Ok(sink.hashing(text.parse()?))),
+    Key::new("keep_partitions", |sink, text| {
+        Ok(sink.keep_partitions(config::flag(text)?))
+    }),
     Key::new("batching", |sink, text| Ok(sink.batching(text.parse()?))),
     Key::new("linger", |sink, text| {
         Ok(sink.linger(config::duration(text)?))

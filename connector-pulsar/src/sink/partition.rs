@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use connector_base::{Error, ErrorKind, Record, Result, config::Setting, sink::Outcome};
+use connector_base::{
+    Error, ErrorKind, Record, Result,
+    config::Setting,
+    sink::{Outcome, Placement, Placements},
+};
 use prost::Message;
 use pulsar::proto::Schema;
 use tokio::time::Instant;
@@ -15,6 +19,7 @@ use super::{
     window::Window,
 };
 use crate::{
+    id::{EntryId, MessageId},
     topic::Topic,
     wire::{Cluster, Flight, Producer},
 };
@@ -109,6 +114,7 @@ impl Partition {
         cluster: &Cluster,
         schemas: &Schemas,
         records: &[Record],
+        placements: &mut Placements,
     ) -> Result<Vec<Outcome>> {
         let admitted = &records[..self.window.admit(records)];
         let schemas = schemas.of(cluster, admitted).await?;
@@ -137,22 +143,44 @@ impl Partition {
         let landing = producer.send(flight).await;
 
         let mut stored = 0;
-        for entry in &entries[..landing.stored] {
+        for (entry, id) in entries.iter().zip(&landing.stored) {
             self.proven = self.proven.max(entry.stored_size);
             stored += entry.members.len();
             for &member in &entry.members {
                 outcomes[member] = Outcome::Stored;
             }
+            if !placements.is_empty() {
+                self.place(entry, *id, placements);
+            }
         }
         let was_full = stored == admitted.len() && stored < records.len();
         self.window.adjust(started.elapsed(), was_full);
-        match (landing.error, entries.get(landing.stored)) {
+        match (landing.error, entries.get(landing.stored.len())) {
             (None, _) => self.producer = Some(producer),
             (Some(error), Some(entry)) => self.note_failure(entry, error, &mut outcomes)?,
             // The last receipt came just after the timeout.
             (Some(_), None) => {}
         }
         Ok(outcomes)
+    }
+
+    /// Says where the records of `entry` are, which the broker has stored as `id`.
+    fn place(&self, entry: &Sent, id: EntryId, placements: &mut Placements) {
+        for (&member, batch_index) in entry.members.iter().zip(0..) {
+            placements.set(member, || {
+                let placement = Placement::new(self.topic.as_partition());
+                if !id.is_entry() {
+                    return placement;
+                }
+                let mut message =
+                    MessageId::new(id.ledger.cast_unsigned(), id.entry.cast_unsigned());
+                // A record that goes alone is sent as a plain message.
+                if entry.members.len() > 1 {
+                    message = message.with_batch_index(batch_index);
+                }
+                placement.with_position(message)
+            });
+        }
     }
 
     /// Packs `groups` into a flight, as far as their order is safe.

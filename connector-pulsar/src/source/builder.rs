@@ -1,14 +1,14 @@
 //! The settings of a source.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use connector_base::{
-    ByteSize, Error, ErrorKind, Result, Start, Stop, async_trait,
+    ByteSize, Error, ErrorKind, Result, Start, Stop, TopicPartition, async_trait,
     source::{Source, SourceClient, SourceContext, Split},
 };
 use serde::Deserialize;
 
-use super::{PulsarPartition, PulsarPosition, client::Client, options::KEYS};
+use super::{PulsarPartition, PulsarPosition, client::Client, options::KEYS, seek};
 use crate::{
     id::MessageId,
     settings::{ClientSettings, client_setters},
@@ -43,6 +43,8 @@ use crate::{
 pub struct PulsarSource {
     pub(super) client: ClientSettings,
     topics: Result<Topics>,
+    /// `None` stands for all.
+    pub(super) partitions: Option<BTreeSet<u32>>,
     pub(super) start: Start,
     pub(super) start_messages: Vec<(Topic, MessageId)>,
     pub(super) stop: Option<Stop>,
@@ -93,6 +95,7 @@ impl PulsarSource {
         Self {
             client: ClientSettings::new(address),
             topics,
+            partitions: None,
             start: Start::default(),
             start_messages: Vec::new(),
             stop: None,
@@ -104,6 +107,28 @@ impl PulsarSource {
             max_message_size: ByteSize::mib(128),
             mistake: None,
         }
+    }
+
+    /// Reads only the partitions with these numbers, of each topic. A plain topic counts as
+    /// partition 0. Default: all, and those that are added later.
+    ///
+    /// A number that none of the topics has is refused. A checkpoint that has other partitions is
+    /// refused too, unless dropping state is allowed.
+    #[must_use]
+    pub fn partitions(mut self, numbers: impl IntoIterator<Item = u32>) -> Self {
+        let numbers = BTreeSet::from_iter(numbers);
+        if numbers.is_empty() {
+            let message = "the list of partitions to read is empty";
+            self.mistake
+                .get_or_insert(Error::new(ErrorKind::Config, message));
+        }
+        self.partitions = Some(numbers);
+        self
+    }
+
+    pub(super) fn reads_partition(&self, partition: &Topic) -> bool {
+        let chosen = self.partitions.as_ref();
+        chosen.is_none_or(|chosen| chosen.contains(&partition.index()))
     }
 
     /// Where to start when there is no checkpoint. Times are publish times. Default: the earliest message.
@@ -192,7 +217,8 @@ impl PulsarSource {
     /// Gives a setting as text. An unknown key or a wrong value is an error at connect.
     ///
     /// A key is `pattern`, which stands for [`matching`](Self::matching), or the name of a setter
-    /// other than `start`, `stop` and `oauth2`. The value of `start_from` is `SPLIT=ID,...`.
+    /// other than `start`, `stop` and `oauth2`. The value of `start_from` is `SPLIT=ID,...`, and that
+    /// of `partitions` is like `0,2,5-7`.
     ///
     /// OAuth 2.0's credentials have the keys `oauth2_issuer_url`, `oauth2_client_id`,
     /// `oauth2_client_secret`, `oauth2_audience` and `oauth2_scope`, or `oauth2_credentials_file`
@@ -240,6 +266,7 @@ impl Source for PulsarSource {
 
     fn covers(&self, split: &Split<Self>) -> bool {
         match (&self.topics, Topic::parse(split.name())) {
+            (Ok(_), Ok(split)) if !self.reads_partition(&split) => false,
             (Ok(Topics::Named(topics)), Ok(split)) => {
                 topics.contains(&split) || topics.contains(&split.whole())
             }
@@ -248,6 +275,17 @@ impl Source for PulsarSource {
             (Err(_), _) => true,
             (_, Err(_)) => false,
         }
+    }
+
+    fn partition(split: &Split<Self>) -> TopicPartition {
+        match Topic::parse(split.name()) {
+            Ok(partition) => partition.as_partition(),
+            Err(_) => TopicPartition::new(split.name(), None),
+        }
+    }
+
+    fn next_position(position: &PulsarPosition) -> String {
+        seek::next_position(position)
     }
 
     async fn connect(

@@ -8,7 +8,8 @@ use std::{
 use connector_base::{
     Error, ErrorKind, Identity, Result, async_trait,
     source::{
-        CursorReader, Discovery, Lag, LagSurvey, SourceClient, SourceContext, Split, SplitReader,
+        CursorReader, Discovery, Lag, LagSurvey, SeekTarget, SourceClient, SourceContext, Split,
+        SplitReader,
     },
 };
 use futures::{StreamExt, TryStreamExt, stream};
@@ -24,6 +25,7 @@ use super::{
     lag::{self, Backlogs},
     loss::Sightings,
     range::Range,
+    seek,
 };
 use crate::{topic::Topic, wire::Cluster};
 
@@ -67,7 +69,26 @@ impl Session {
             }
         });
         let lists: Vec<_> = lists.buffered(CONCURRENCY).try_collect().await?;
-        Ok(lists.into_iter().flatten().collect())
+        let all = lists.into_iter().flatten();
+        Ok(all
+            .filter(|each| self.source.reads_partition(each))
+            .collect())
+    }
+
+    /// Refuses a chosen partition that none of the named topics has.
+    async fn check_chosen_partitions(&self) -> Result<()> {
+        let (Some(chosen), Topics::Named(_)) = (&self.source.partitions, &self.topics) else {
+            return Ok(());
+        };
+        let found: BTreeSet<_> = self.partitions().await?.iter().map(Topic::index).collect();
+        let Some(missing) = chosen.difference(&found).next() else {
+            return Ok(());
+        };
+        let message = format!(
+            "no topic of {} has a partition {missing}",
+            self.context.name()
+        );
+        Err(Error::new(ErrorKind::NotFound, message))
     }
 
     /// Whether `error` only says that a topic has left the pattern, as topics may.
@@ -95,6 +116,7 @@ impl Client {
             context,
             consumers,
         });
+        session.check_chosen_partitions().await?;
         let kept = session.clone();
         let keep_alive = tokio::spawn(async move { kept.keeper.keep_alive().await });
         Ok(Self {
@@ -275,6 +297,22 @@ impl SourceClient<PulsarSource> for Client {
             discovery.add(split);
         }
         Ok(())
+    }
+
+    async fn seek(
+        &self,
+        splits: &[Split<PulsarSource>],
+        target: &SeekTarget,
+    ) -> Result<Vec<Split<PulsarSource>>> {
+        let seeks: Vec<_> = splits
+            .iter()
+            .map(|split| seek::seek(&self.session, split, target))
+            .collect();
+        let moved: Vec<_> = stream::iter(seeks)
+            .buffered(CONCURRENCY)
+            .try_collect()
+            .await?;
+        Ok(moved.into_iter().flatten().collect())
     }
 
     async fn reader(&self) -> Result<Box<dyn SplitReader<PulsarSource>>> {

@@ -21,6 +21,7 @@ mod options;
 mod position;
 mod provenance;
 mod range;
+mod seek;
 
 pub use builder::PulsarSource;
 pub use position::{PulsarPartition, PulsarPosition};

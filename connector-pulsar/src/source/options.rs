@@ -19,6 +19,9 @@ const OWN_KEYS: &[Key<PulsarSource>] = &[
     }),
     Key::new("name_prefix", |source, text| Ok(source.name_prefix(text))),
     Key::new("pattern", PulsarSource::pattern),
+    Key::new("partitions", |source, text| {
+        Ok(source.partitions(config::numbers(text)?))
+    }),
     Key::new("start_from", start_from).free_text(),
     Key::new("max_clock_skew", |source, text| {
         Ok(source.max_clock_skew(config::duration(text)?))

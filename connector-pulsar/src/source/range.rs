@@ -43,7 +43,12 @@ impl<'a> Range<'a> {
         if let Some((_, id)) = messages.rfind(|(topic, _)| topic == self.partition) {
             return Ok(PulsarPosition::before(*id));
         }
-        match self.source.start {
+        self.position_of(self.source.start).await
+    }
+
+    /// The place that `start` stands for.
+    pub async fn position_of(&self, start: Start) -> Result<PulsarPosition> {
+        match start {
             Start::Earliest => Ok(self.earliest()),
             Start::Latest => Ok(PulsarPosition::after(self.last.unwrap_or(self.log_start))),
             Start::At(time) => Ok(self.search(time).await?.not_before(time)),

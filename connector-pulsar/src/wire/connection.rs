@@ -32,6 +32,7 @@ use super::{
     transport::Transport,
     watcher::WatchNews,
 };
+use crate::id::EntryId;
 
 /// Frames may be this much over the broker's limit: a list of topics is, and so is a message that
 /// was stored under a higher one.
@@ -216,7 +217,7 @@ impl Shared {
         });
     }
 
-    fn receipt(&self, producer: u64, sequence: u64, result: Result<()>) {
+    fn receipt(&self, producer: u64, sequence: u64, result: Result<EntryId>) {
         self.with_listener(producer, |listener| {
             if let Listener::Receipts(receipts) = listener {
                 receipts.note(sequence, result);
@@ -272,7 +273,9 @@ impl Shared {
                 inbox.push(Entry { id, bytes: entry })
             });
         } else if let Some(receipt) = &command.send_receipt {
-            self.receipt(receipt.producer_id, receipt.sequence_id, Ok(()));
+            let id = receipt.message_id.as_ref();
+            let id = id.map_or(EntryId::EARLIEST, EntryId::from);
+            self.receipt(receipt.producer_id, receipt.sequence_id, Ok(id));
         } else if let Some(failed) = &command.send_error {
             self.receipt(
                 failed.producer_id,

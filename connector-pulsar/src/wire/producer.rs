@@ -13,7 +13,7 @@ use super::{
     receipts::Receipts,
     refusal::{refusal, unexpected_reply},
 };
-use crate::topic::Topic;
+use crate::{id::EntryId, topic::Topic};
 
 /// How many schemas' versions a producer remembers. It asks again for any other.
 const MOST_SCHEMAS: usize = 256;
@@ -41,8 +41,8 @@ pub(crate) struct Flight {
 
 /// What became of a flight.
 pub(crate) struct Landing {
-    /// How many entries, from the first on, are stored.
-    pub stored: usize,
+    /// The ids of the entries, from the first on, as far as they are stored.
+    pub stored: Vec<EntryId>,
     /// Why the next one isn't, if there is one.
     pub error: Option<Error>,
 }

@@ -6,6 +6,7 @@ use connector_base::{Error, Result};
 use tokio::sync::Notify;
 
 use super::lock;
+use crate::id::EntryId;
 
 /// The producer is woken once for a whole flight, however many entries it has.
 #[derive(Default)]
@@ -19,7 +20,7 @@ struct Tally {
     /// The first sequence id of each entry, in rising order.
     sequences: Vec<u64>,
     /// A refusal may overtake the receipts of earlier entries, so each answer has its place.
-    answers: Vec<Option<Result<()>>>,
+    answers: Vec<Option<Result<EntryId>>>,
     /// How many entries, from the first on, are stored.
     stored: usize,
     /// Why no more answers will come.
@@ -31,7 +32,7 @@ impl Tally {
     fn verdict(&self) -> Option<Result<()>> {
         match self.answers.get(self.stored) {
             None => Some(Ok(())),
-            Some(Some(answer)) => Some(answer.clone()),
+            Some(Some(answer)) => Some(answer.clone().map(drop)),
             Some(None) => self.ended.clone().map(Err),
         }
     }
@@ -47,7 +48,8 @@ impl Receipts {
         tally.stored = 0;
     }
 
-    pub fn note(&self, sequence: u64, answer: Result<()>) {
+    /// Takes in where an entry is stored, or why it isn't.
+    pub fn note(&self, sequence: u64, answer: Result<EntryId>) {
         let mut tally = lock(&self.tally);
         let index = match (tally.sequences.binary_search(&sequence), &answer) {
             (Ok(index), _) => index,
@@ -56,7 +58,7 @@ impl Receipts {
             (Err(_), _) => return,
         };
         tally.answers[index].get_or_insert(answer);
-        while matches!(tally.answers.get(tally.stored), Some(Some(Ok(())))) {
+        while matches!(tally.answers.get(tally.stored), Some(Some(Ok(_)))) {
             tally.stored += 1;
         }
         if tally.verdict().is_some() {
@@ -70,9 +72,11 @@ impl Receipts {
         self.decided.notify_one();
     }
 
-    /// How many entries of the flight, from the first on, are stored.
-    pub fn stored(&self) -> usize {
-        lock(&self.tally).stored
+    /// The ids of the flight's entries, from the first on, as far as they are stored.
+    pub fn stored(&self) -> Vec<EntryId> {
+        let tally = lock(&self.tally);
+        let answers = tally.answers[..tally.stored].iter().flatten();
+        answers.flatten().copied().collect()
     }
 
     /// Waits until the whole flight is stored, or gives the error of the first entry that isn't.
@@ -99,11 +103,12 @@ mod tests {
         let receipts = Receipts::default();
         receipts.expect(vec![10, 13, 20]);
         receipts.note(19, Err(Error::new(ErrorKind::TooLarge, "no")));
-        receipts.note(20, Ok(()));
+        receipts.note(20, Ok(EntryId::new(1, 2)));
         assert!(receipts.verdict().now_or_never().is_none());
-        receipts.note(10, Ok(()));
+        receipts.note(10, Ok(EntryId::new(1, 0)));
         let error = receipts.verdict().now_or_never().unwrap().unwrap_err();
-        assert_eq!((receipts.stored(), error.kind()), (1, ErrorKind::TooLarge));
+        assert_eq!(receipts.stored(), [EntryId::new(1, 0)]);
+        assert_eq!(error.kind(), ErrorKind::TooLarge);
     }
 
     #[test]
@@ -111,10 +116,10 @@ mod tests {
         let receipts = Receipts::default();
         receipts.expect(vec![10, 13, 20]);
         for sequence in [9, 10, 14, 99] {
-            receipts.note(sequence, Ok(()));
+            receipts.note(sequence, Ok(EntryId::new(1, 0)));
         }
         receipts.end(Error::new(ErrorKind::Unavailable, "lost"));
         assert!(receipts.verdict().now_or_never().unwrap().is_err());
-        assert_eq!(receipts.stored(), 1);
+        assert_eq!(receipts.stored().len(), 1);
     }
 }

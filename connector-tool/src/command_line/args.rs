@@ -1,6 +1,7 @@
 //! The command line. The doc comments here are the text of `--help`.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsString,
     num::{NonZeroU64, NonZeroUsize},
     path::PathBuf,
@@ -8,9 +9,15 @@ use std::{
 };
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use connector_base::{ByteSize, Stop, config::TimeFormat};
+use connector_base::{
+    ByteSize, Stop,
+    config::{self, TimeFormat},
+};
 
-use super::values::{self, Beginning};
+use super::{
+    operating::{InspectArgs, SavepointArgs, SeekArgs},
+    values::{self, Beginning},
+};
 
 const ENDPOINTS: &str = "\
 Endpoints:
@@ -62,6 +69,12 @@ pub enum Command {
     Copy(Box<CopyArgs>),
     /// List the checkpoints at a location, oldest first
     Checkpoints(CheckpointsArgs),
+    /// Show the newest checkpoint's splits, steps and sinks. It is safe beside a running job
+    Inspect(InspectArgs),
+    /// Move where a stopped job's next run starts, keeping its state and its exactly-once id
+    Seek(Box<SeekArgs>),
+    /// Copy the newest checkpoint to a savepoint, and print where. It is safe beside a running job
+    Savepoint(SavepointArgs),
 }
 
 #[derive(Args)]
@@ -97,7 +110,7 @@ pub struct CopyArgs {
     pub metrics_addr: Option<String>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Reading {
     /// Where to start when there is no checkpoint: earliest, latest, a time, or group
     #[arg(long, value_name = "WHERE", default_value = "earliest", value_parser = values::beginning)]
@@ -107,6 +120,10 @@ pub struct Reading {
     #[arg(long, value_name = "WHERE", value_parser = values::stop)]
     pub until: Option<Stop>,
 
+    /// Read only these partitions of each topic, or these shards and their descendants, like 0,2,5-7
+    #[arg(long, value_name = "NUMBERS", value_parser = config::numbers)]
+    pub partitions: Option<BTreeSet<u32>>,
+
     /// Report progress to this Kafka consumer group or Pulsar subscription
     #[arg(long, value_name = "NAME")]
     pub group: Option<String>,
@@ -115,6 +132,13 @@ pub struct Reading {
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     pub buffer: Option<ByteSize>,
 
+    #[command(flatten)]
+    pub connecting: Connecting,
+}
+
+// How the sources are reached, which `seek` needs too.
+#[derive(Args, Clone, Default)]
+pub struct Connecting {
     /// Which client reads Kafka [default: auto]
     #[arg(long, value_name = "PATH")]
     pub read_path: Option<ReadPath>,
@@ -160,6 +184,10 @@ pub struct Writing {
     /// The key is this field of a JSON value
     #[arg(long, value_name = "NAME")]
     pub key_field: Option<String>,
+
+    /// Write each record to the partition of the number that it came from, with its timestamp unchanged
+    #[arg(long)]
+    pub keep_partitions: bool,
 
     /// At most this many records a second
     #[arg(long, value_name = "N")]
@@ -222,6 +250,10 @@ pub struct Recovery {
     /// Wait while another copy is alive on the checkpoint location, and take over once it has ended or been silent for this long
     #[arg(long, value_name = "D", requires = "checkpoint_dir", value_parser = values::silence)]
     pub standby: Option<Duration>,
+
+    /// Start from this savepoint or other location. Once the job has its own checkpoint from there, it resumes from that
+    #[arg(long, value_name = "LOCATION", requires = "checkpoint_dir", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub restore_from: Option<String>,
 
     /// Resume even if the checkpoint has sources or topics that the command doesn't
     #[arg(long, requires = "checkpoint_dir")]

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use connector_base::{ByteSize, Start, Stop, Timestamp, checkpoint::Checkpoints, config};
+use connector_base::{
+    ByteSize, Start, Stop, Timestamp, checkpoint::Checkpoints, config, source::SeekTarget,
+};
 
 /// What `--from` names.
 #[derive(Clone, Copy, PartialEq)]
@@ -10,6 +12,12 @@ pub enum Beginning {
     At(Start),
     /// The offsets that a Kafka consumer group has committed.
     Group,
+}
+
+impl Default for Beginning {
+    fn default() -> Self {
+        Self::At(Start::Earliest)
+    }
 }
 
 impl Beginning {
@@ -29,6 +37,23 @@ pub fn beginning(text: &str) -> Result<Beginning, String> {
         "group" => Beginning::Group,
         _ => Beginning::At(Start::At(time(text, "earliest, latest, group")?)),
     })
+}
+
+pub fn start(text: &str) -> Result<Start, String> {
+    match text {
+        "earliest" => Ok(Start::Earliest),
+        "latest" => Ok(Start::Latest),
+        _ => time(text, "earliest, latest").map(Start::At),
+    }
+}
+
+/// Reads `SPLIT=POSITION`. A file's name may hold an equals sign, and a position can't.
+pub fn split_target(text: &str) -> Result<(String, SeekTarget), String> {
+    let target = text.rsplit_once('=');
+    match target.map(|(split, position)| (split, position.parse())) {
+        Some((split, Ok(target))) if !split.is_empty() => Ok((split.to_owned(), target)),
+        _ => Err("expected SPLIT=POSITION, like orders-3=1200".into()),
+    }
 }
 
 pub fn stop(text: &str) -> Result<Stop, String> {

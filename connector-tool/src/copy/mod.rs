@@ -32,6 +32,8 @@ use crate::{
 };
 use aside::Aside;
 use plan::Plan;
+pub use plan::parse_sources;
+pub use systems::stream_source;
 
 pub async fn run(args: CopyArgs, quiet: bool) -> Result<(), Failure> {
     names::check(&args)?;
@@ -56,6 +58,9 @@ pub async fn run(args: CopyArgs, quiet: bool) -> Result<(), Failure> {
         pipeline = pipeline.producer(|producer| aside.attach(producer));
     }
     pipeline = steps::prepare(pipeline, &args, aside.clone());
+    if args.writing.keep_partitions && args.time.time_field.is_some() {
+        pipeline = pipeline.map(steps::with_server_timestamp);
+    }
     if screen.is_some() {
         let format = args.files.of_sink();
         pipeline = pipeline.try_map(move |record| screen::spell_out(record, format));
@@ -107,7 +112,8 @@ async fn note_ignored_start(args: &CopyArgs) {
     // The copy itself reports a location that can't be read.
     if let Ok(Some(_)) = CheckpointCoordinator::preview(&settings).await {
         tracing::warn!(
-            "the checkpoint wins over --from, which applies only to a source that is new to it"
+            "the checkpoint wins over --from, which applies only to a source that is new to it; \
+             `connector seek` moves the others"
         );
     }
 }
@@ -148,6 +154,9 @@ fn configure(mut pipeline: Pipeline, args: &CopyArgs) -> Pipeline {
             .allow_changed_destination(recovery.allow_changed_destination);
         if let Some(silence) = recovery.standby {
             checkpoints = checkpoints.standby(silence);
+        }
+        if let Some(pointer) = &recovery.restore_from {
+            checkpoints = checkpoints.restore_from(pointer);
         }
         pipeline = pipeline.checkpoints(checkpoints);
     }

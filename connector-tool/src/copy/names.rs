@@ -37,6 +37,7 @@ pub fn check(args: &CopyArgs) -> Result<(), Failure> {
         ("--group", &args.reading.group),
         ("--exactly-once", &args.writing.exactly_once),
         ("--checkpoint-dir", &args.recovery.checkpoint_dir),
+        ("--restore-from", &args.recovery.restore_from),
     ] {
         if let Some(Err(error)) = value.as_deref().map(check_no_secret) {
             return usage(format!("{flag}: {error}"));

@@ -1,6 +1,7 @@
 //! The endpoints of a copy, once the options are known to make sense for them.
 
 use std::{
+    ffi::OsString,
     fs::File,
     io::{BufRead, BufReader, Read},
     path::{Path, PathBuf},
@@ -10,7 +11,7 @@ use connector_base::{Start, Stop};
 use connector_file::{FileGroup, Format};
 
 use crate::{
-    command_line::{Beginning, CopyArgs},
+    command_line::{Beginning, Connecting, CopyArgs},
     endpoint::{self, Endpoint, System},
     failure::{Failure, usage},
 };
@@ -29,20 +30,12 @@ impl Plan {
         let Some((sink, sources @ [_, ..])) = args.endpoints.split_last() else {
             return usage("give at least one source and then a sink; - is standard output");
         };
-        let CopyArgs {
-            reading, writing, ..
-        } = args;
-        let shared = settings("source", &reading.source_option, &reading.source_properties)?;
+        let writing = &args.writing;
         let own = settings("sink", &writing.sink_option, &writing.sink_properties)?;
-        let sources = sources.iter().zip(1..).map(|(source, number)| {
-            let source = parse(&format!("source {number}"), source, &shared)?;
-            Ok((source.name(), source))
-        });
-        let mut plan = Self {
-            sources: sources.collect::<Result<_, Failure>>()?,
+        let plan = Self {
+            sources: parse_sources(sources, &args.reading.connecting)?,
             sink: parse("the sink", sink, &own)?,
         };
-        plan.sources.sort_by(|(one, _), (other, _)| one.cmp(other));
         plan.check_options(args)?;
         plan.check_places(args)?;
         plan.check_folders(args)?;
@@ -65,6 +58,7 @@ impl Plan {
             recovery,
             ..
         } = args;
+        let connecting = &reading.connecting;
         let kafka = self.reads(Some(System::Kafka));
         let pulsar = self.reads(Some(System::Pulsar));
         let kinesis = self.reads(Some(System::Kinesis));
@@ -94,12 +88,15 @@ impl Plan {
             (reading.group.is_some(), kafka || pulsar, "--group", "a Kafka or Pulsar source"),
             (reading.group.is_some() && !from_group, has_checkpoints, "--group", acknowledging),
             (has_subscription, has_checkpoints, "a subscription", acknowledging),
-            (reading.read_path.is_some(), kafka, "--read-path", "a Kafka source"),
-            (reading.source_properties.is_some(), only_kafka, "--source-properties", "Kafka sources"),
-            (!reading.source_option.is_empty(), streams, "--source-option", "a source that isn't a file"),
+            (reading.partitions.is_some(), streams, "--partitions", "a source that isn't a file"),
+            (connecting.read_path.is_some(), kafka, "--read-path", "a Kafka source"),
+            (connecting.source_properties.is_some(), only_kafka, "--source-properties", "Kafka sources"),
+            (!connecting.source_option.is_empty(), streams, "--source-option", "a source that isn't a file"),
             (!writing.sink_option.is_empty(), sink.is_some(), "--sink-option", "a sink that isn't a file"),
             (writing.sink_properties.is_some(), sink == Some(System::Kafka), "--sink-properties", "a Kafka sink"),
             (writing.exactly_once.is_some(), sink == Some(System::Kafka), "--exactly-once", "a Kafka sink; a file is written exactly once without it"),
+            (writing.keep_partitions, !self.reads(None), "--keep-partitions", "sources that have partitions, which a file doesn't"),
+            (writing.keep_partitions, matches!(sink, Some(System::Kafka | System::Pulsar)), "--keep-partitions", "a Kafka or Pulsar sink; in Kinesis, a record's key decides its shard"),
             (writing.aggregate, sink == Some(System::Kinesis), "--aggregate", "a Kinesis sink"),
             (files.watermarks, writes_records, "--watermarks", "--format records, and a file or - as the sink"),
         ];
@@ -111,7 +108,10 @@ impl Plan {
         {
             return usage(format!("--from {from} is after --until {until}"));
         }
-        if let Some(location) = &recovery.checkpoint_dir {
+        for location in [&recovery.checkpoint_dir, &recovery.restore_from]
+            .into_iter()
+            .flatten()
+        {
             endpoint::check_location(location).map_err(Failure::Usage)?;
         }
         Ok(())
@@ -217,6 +217,25 @@ impl Plan {
         let all = [sink, checkpoints, bad, Some(Path::new("/dev/stderr"))];
         all.into_iter().flatten().map(Path::to_owned).collect()
     }
+}
+
+/// The sources that `arguments` spell, each with its name, and in order of name.
+pub fn parse_sources(
+    arguments: &[OsString],
+    connecting: &Connecting,
+) -> Result<Vec<(String, Endpoint)>, Failure> {
+    let shared = settings(
+        "source",
+        &connecting.source_option,
+        &connecting.source_properties,
+    )?;
+    let mut sources = Vec::new();
+    for (argument, number) in arguments.iter().zip(1..) {
+        let source = parse(&format!("source {number}"), argument, &shared)?;
+        sources.push((source.name(), source));
+    }
+    sources.sort_by(|(one, _), (other, _)| one.cmp(other));
+    Ok(sources)
 }
 
 fn checkpoint_folder(args: &CopyArgs) -> Option<&Path> {

@@ -83,6 +83,12 @@ fn with_key(record: Record, key: Option<Bytes>) -> Record {
     }
 }
 
+/// Undoes what `--time-field` did to the timestamp, which in a mirror serves only to align.
+pub fn with_server_timestamp(record: Record) -> Record {
+    let time = record.origin().and_then(|origin| origin.server_timestamp());
+    record.with_timestamp(time)
+}
+
 fn with_advice(error: Error) -> Error {
     Error::new(
         error.kind(),

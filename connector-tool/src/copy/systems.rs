@@ -6,7 +6,7 @@ use connector_base::{sink::Sink, source::AnySource};
 use connector_file::{FileGroup, FileSink, FileSource};
 
 use crate::{
-    command_line::CopyArgs,
+    command_line::{CopyArgs, Reading},
     endpoint::{Endpoint, Stream},
     failure::{Failure, usage},
 };
@@ -37,13 +37,27 @@ pub fn source(
                 .into());
         }
     };
+    stream_source(stream, &args.reading, args.recovery.skip_lost_records)
+}
+
+pub fn stream_source(
+    stream: &Stream,
+    reading: &Reading,
+    skip_lost_records: bool,
+) -> Result<AnySource, Failure> {
     match stream.system {
         #[cfg(feature = "kafka")]
-        crate::endpoint::System::Kafka => Ok(kafka::source(stream, args).into()),
+        crate::endpoint::System::Kafka => {
+            Ok(kafka::source(stream, reading, skip_lost_records).into())
+        }
         #[cfg(feature = "kinesis")]
-        crate::endpoint::System::Kinesis => Ok(kinesis::source(stream, args).into()),
+        crate::endpoint::System::Kinesis => {
+            Ok(kinesis::source(stream, reading, skip_lost_records).into())
+        }
         #[cfg(feature = "pulsar")]
-        crate::endpoint::System::Pulsar => Ok(pulsar::source(stream, args).into()),
+        crate::endpoint::System::Pulsar => {
+            Ok(pulsar::source(stream, reading, skip_lost_records).into())
+        }
         #[allow(unreachable_patterns)]
         _ => not_built(stream),
     }
@@ -63,7 +77,7 @@ pub fn sink(endpoint: &Endpoint, args: &CopyArgs) -> Result<Box<dyn Sink>, Failu
         #[cfg(feature = "kinesis")]
         crate::endpoint::System::Kinesis => Ok(Box::new(kinesis::sink(stream, args))),
         #[cfg(feature = "pulsar")]
-        crate::endpoint::System::Pulsar => Ok(Box::new(pulsar::sink(stream))),
+        crate::endpoint::System::Pulsar => Ok(Box::new(pulsar::sink(stream, args))),
         #[allow(unreachable_patterns)]
         _ => not_built(stream),
     }
@@ -88,24 +102,26 @@ fn with_options<T>(mut builder: T, stream: &Stream, set: fn(T, &str, &str) -> T)
 mod kafka {
     use connector_kafka::{KafkaSink, KafkaSource, ReadPath};
 
-    use super::{CopyArgs, Stream, with_options};
+    use super::{CopyArgs, Reading, Stream, with_options};
     use crate::command_line::{self, Beginning};
 
-    pub fn source(stream: &Stream, args: &CopyArgs) -> KafkaSource {
-        let reading = &args.reading;
+    pub fn source(stream: &Stream, reading: &Reading, skip_lost_records: bool) -> KafkaSource {
         let mut source = match &stream.pattern {
             Some(pattern) => KafkaSource::matching(&stream.address, pattern),
             None => KafkaSource::new(&stream.address, &stream.topics),
         };
         source = source.stop(reading.until);
+        if let Some(numbers) = &reading.partitions {
+            source = source.partitions(numbers.clone());
+        }
         if let Some(group) = &reading.group {
             source = source.group(group);
         }
         let source = source
             .start(reading.from.start())
             .start_from_group(reading.from == Beginning::Group)
-            .skip_lost_records(args.recovery.skip_lost_records)
-            .read_path(match reading.read_path {
+            .skip_lost_records(skip_lost_records)
+            .read_path(match reading.connecting.read_path {
                 None | Some(command_line::ReadPath::Auto) => ReadPath::Auto,
                 Some(command_line::ReadPath::Direct) => ReadPath::Direct,
                 Some(command_line::ReadPath::Librdkafka) => ReadPath::Librdkafka,
@@ -116,7 +132,8 @@ mod kafka {
     }
 
     pub fn sink(stream: &Stream, args: &CopyArgs) -> KafkaSink {
-        let mut sink = KafkaSink::new(&stream.address, stream.topics.concat());
+        let mut sink = KafkaSink::new(&stream.address, stream.topics.concat())
+            .keep_partitions(args.writing.keep_partitions);
         if let Some(id) = &args.writing.exactly_once {
             sink = sink.exactly_once(id);
         }
@@ -128,13 +145,16 @@ mod kafka {
 mod kinesis {
     use connector_kinesis::{KinesisSink, KinesisSource};
 
-    use super::{CopyArgs, Stream, with_options};
+    use super::{CopyArgs, Reading, Stream, with_options};
 
-    pub fn source(stream: &Stream, args: &CopyArgs) -> KinesisSource {
+    pub fn source(stream: &Stream, reading: &Reading, skip_lost_records: bool) -> KinesisSource {
         let source = KinesisSource::new(&stream.address)
-            .start(args.reading.from.start())
-            .skip_lost_records(args.recovery.skip_lost_records);
-        let source = source.stop(args.reading.until);
+            .start(reading.from.start())
+            .skip_lost_records(skip_lost_records);
+        let mut source = source.stop(reading.until);
+        if let Some(numbers) = &reading.partitions {
+            source = source.shards(numbers.clone());
+        }
         with_options(source, stream, |source, key, value| {
             source.option(key, value)
         })
@@ -150,28 +170,31 @@ mod kinesis {
 mod pulsar {
     use connector_pulsar::{PulsarSink, PulsarSource};
 
-    use super::{CopyArgs, Stream, with_options};
+    use super::{CopyArgs, Reading, Stream, with_options};
 
-    pub fn source(stream: &Stream, args: &CopyArgs) -> PulsarSource {
-        let reading = &args.reading;
+    pub fn source(stream: &Stream, reading: &Reading, skip_lost_records: bool) -> PulsarSource {
         let mut source = match &stream.pattern {
             Some(pattern) => PulsarSource::matching(&stream.address, pattern),
             None => PulsarSource::new(&stream.address, &stream.topics),
         };
         source = source.stop(reading.until);
+        if let Some(numbers) = &reading.partitions {
+            source = source.partitions(numbers.clone());
+        }
         if let Some(group) = &reading.group {
             source = source.subscription(group);
         }
         let source = source
             .start(reading.from.start())
-            .skip_lost_records(args.recovery.skip_lost_records);
+            .skip_lost_records(skip_lost_records);
         with_options(source, stream, |source, key, value| {
             source.option(key, value)
         })
     }
 
-    pub fn sink(stream: &Stream) -> PulsarSink {
-        let sink = PulsarSink::new(&stream.address, stream.topics.concat());
+    pub fn sink(stream: &Stream, args: &CopyArgs) -> PulsarSink {
+        let sink = PulsarSink::new(&stream.address, stream.topics.concat())
+            .keep_partitions(args.writing.keep_partitions);
         with_options(sink, stream, |sink, key, value| sink.option(key, value))
     }
 }

@@ -1,4 +1,4 @@
-//! Standard error. Everything goes through here, so that no secret or control sequence gets out.
+//! What is printed for people. It all goes through here, so that no secret or control sequence gets out.
 
 mod escape;
 mod logs;
@@ -22,6 +22,14 @@ pub fn say(line: &str) {
     let line = clean(line) + "\n";
     // With standard error gone there is nobody to tell, and the copy can go on.
     STATUS.suspend(|| _ = io::stderr().write_all(line.as_bytes()));
+}
+
+/// Writes a command's result, which is already clean, to standard output. Its reader may have gone.
+pub fn print(text: &str) -> connector_base::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
+        _ => Ok(()),
+    }
 }
 
 /// Replaces the two lines of progress. The second is cut to the terminal's width.

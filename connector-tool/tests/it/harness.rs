@@ -73,10 +73,14 @@ impl Folder {
 
     /// A shell script, in which `connector` is the binary.
     pub fn shell(&self, script: &str) -> Finished {
+        self.start_shell(script).wait()
+    }
+
+    pub fn start_shell(&self, script: &str) -> Running {
         let mut command = self.program("bash");
         let script = format!("set -o pipefail; connector() {{ \"$0\" \"$@\"; }}; {script}");
         command.args(["-c", &script, BINARY]);
-        Running::start(command).wait()
+        Running::start(command)
     }
 
     fn program(&self, program: &str) -> Command {
@@ -107,6 +111,19 @@ impl Folder {
                 .success(),
         )
         .unwrap()
+    }
+
+    /// What `connector inspect --json` shows.
+    pub fn inspect(&self, location: &str) -> Value {
+        let shown = self.run(&format!("inspect {location} --json")).success();
+        serde_json::from_str(&shown).unwrap()
+    }
+
+    /// The position of each split that `connector inspect` shows.
+    pub fn positions(&self, location: &str) -> Vec<Value> {
+        let inspection = self.inspect(location);
+        let splits = inspection["splits"].as_array().unwrap().iter();
+        splits.map(|split| split["position"].clone()).collect()
     }
 
     /// Waits until `location` has `more` checkpoints beyond those that it has now.

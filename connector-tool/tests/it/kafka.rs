@@ -19,13 +19,13 @@ use crate::harness::{Folder, events, json_lines, sorted};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-fn config() -> ClientConfig {
+pub fn config() -> ClientConfig {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", Kafka::shared().address());
     config
 }
 
-fn admin() -> AdminClient<DefaultClientContext> {
+pub fn admin() -> AdminClient<DefaultClientContext> {
     config().create().unwrap()
 }
 
@@ -57,7 +57,7 @@ impl Topic {
         Self::with_settings(name, partitions, &[("retention.ms", "-1")])
     }
 
-    fn with_settings(name: String, partitions: i32, settings: &[(&str, &str)]) -> Self {
+    pub fn with_settings(name: String, partitions: i32, settings: &[(&str, &str)]) -> Self {
         let mut topic = NewTopic::new(&name, partitions, TopicReplication::Fixed(1));
         for (key, value) in settings {
             topic = topic.set(key, value);

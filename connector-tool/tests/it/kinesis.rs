@@ -10,35 +10,49 @@ use crate::{harness::Folder, kafka::Topic};
 
 const KEYS: u64 = 40;
 
-struct Stream {
-    name: String,
-    url: String,
+pub struct Stream {
+    pub name: String,
+    pub url: String,
 }
 
 impl Stream {
-    fn new() -> Self {
+    pub fn new(shards: usize) -> Self {
         let (kinesis, name) = (Kinesis::shared(), unique_name("copy"));
-        kinesis.create_stream(&name, 1);
+        kinesis.create_stream(&name, shards);
         let (region, endpoint) = (Kinesis::REGION, kinesis.endpoint());
         let url = format!("kinesis://{name}?region={region}&endpoint={endpoint}");
         Self { name, url }
     }
 
-    fn call(&self, action: &str, mut request: Value) -> Value {
+    pub fn call(&self, action: &str, mut request: Value) -> Value {
         request["StreamName"] = self.name.as_str().into();
         let reply = Kinesis::shared().call(action, &request).unwrap();
         Kinesis::shared().wait_until_active(&self.name);
         reply
     }
 
-    /// The Base64 data of a shard's records.
-    fn stored(&self, shard: usize) -> Vec<String> {
+    /// A shard's records, as the service gives them.
+    pub fn records(&self, shard: usize) -> Vec<Value> {
         let id = KinesisStandIn::shard_id(shard);
         let start = json!({"ShardId": id, "ShardIteratorType": "TRIM_HORIZON"});
         let iterator = self.call("GetShardIterator", start);
         let page = Kinesis::shared().call("GetRecords", &iterator).unwrap();
-        let records = page["Records"].as_array().unwrap().iter();
-        records
+        page["Records"].as_array().unwrap().clone()
+    }
+
+    /// Writes a record of three digits to the shard that has `hash_key`.
+    pub fn put(&self, hash_key: u128, digit: usize) {
+        const BASE64: [&str; 6] = ["MDAw", "MTEx", "MjIy", "MzMz", "NDQ0", "NTU1"];
+        let hash_key = hash_key.to_string();
+        let record =
+            json!({"Data": BASE64[digit], "PartitionKey": "k", "ExplicitHashKey": hash_key});
+        self.call("PutRecord", record);
+    }
+
+    /// The Base64 data of a shard's records.
+    fn stored(&self, shard: usize) -> Vec<String> {
+        self.records(shard)
+            .iter()
             .map(|it| it["Data"].as_str().unwrap().to_owned())
             .collect()
     }
@@ -76,7 +90,7 @@ fn first_occurrences(topic: &Topic) -> BTreeMap<String, Vec<u64>> {
 }
 
 fn there_and_back(sink_options: &str) -> Stream {
-    let (input, stream, output) = (Topic::new(2), Stream::new(), Topic::new(3));
+    let (input, stream, output) = (Topic::new(2), Stream::new(1), Topic::new(3));
     let folder = Folder::new();
     let often = "--checkpoint-interval 300ms --checkpoint-dir";
     let there = format!(

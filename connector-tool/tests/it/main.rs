@@ -18,10 +18,18 @@ mod limits;
 #[cfg(all(feature = "kafka", feature = "prometheus"))]
 mod monitoring;
 mod operating;
+#[cfg(all(feature = "kafka", feature = "kinesis", feature = "pulsar"))]
+mod origins;
 mod overwriting;
+#[cfg(all(feature = "kafka", feature = "kinesis", feature = "pulsar"))]
+mod partitions;
 #[cfg(all(feature = "kafka", feature = "pulsar"))]
 mod pulsar;
 #[cfg(all(feature = "kafka", feature = "pulsar"))]
 mod pulsar_soak;
 mod resuming;
+#[cfg(all(feature = "kafka", feature = "prometheus"))]
+mod runbook;
+#[cfg(all(feature = "kafka", feature = "kinesis", feature = "pulsar"))]
+mod seeking;
 mod standby;

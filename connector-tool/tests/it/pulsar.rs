@@ -24,7 +24,7 @@ impl<'a> Topic<'a> {
         Self { server, name, url }
     }
 
-    fn peer(&self, action: &str, partition: u64, input: &str) -> String {
+    pub fn peer(&self, action: &str, partition: u64, input: &str) -> String {
         let topic = format!("{}-partition-{partition}", self.name);
         let peer = Program::python(&["pulsar-client==3.13.0"], PEER);
         peer.run_with_input([action, self.server.url(), &topic], input.as_bytes())

@@ -1,4 +1,7 @@
-"""Writes standard input's lines to a Pulsar partition, or prints its values: write|read URL TOPIC."""
+"""Writes standard input's lines to a Pulsar partition, or prints its values or its messages' ids.
+
+Usage: write|read|ids URL TOPIC
+"""
 
 import json
 import os
@@ -26,7 +29,12 @@ if action == "write":
 else:
     reader = client.create_reader(topic, pulsar.MessageId.earliest)
     while reader.has_message_available():
-        output.write(reader.read_next(100_000).data() + b"\n")
+        message = reader.read_next(100_000)
+        if action == "ids":
+            place = message.message_id()
+            text = f"{place.ledger_id()}:{place.entry_id()}:{place.batch_index()}"
+            output.write(text.removesuffix(":-1").encode() + b" ")
+        output.write(message.data() + b"\n")
 
 output.flush()
 os._exit(0)

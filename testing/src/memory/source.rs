@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use connector_base::source::{
-    CursorReader, Discovery, Fetch, FetchStatus, Member, Source, SourceClient, SourceContext,
-    Split, SplitCursor, SplitOwner, SplitReader,
+    CursorReader, Discovery, Fetch, FetchStatus, Member, SeekTarget, Source, SourceClient,
+    SourceContext, Split, SplitCursor, SplitOwner, SplitReader,
 };
-use connector_base::{Error, ErrorKind, Result, Start, Stop, Timestamp};
+use connector_base::{Error, ErrorKind, Result, Start, Stop, Timestamp, TopicPartition, config};
 
 use super::{MemoryStream, Stored, group::Owner};
 
@@ -62,6 +62,18 @@ impl Source for MemorySource {
         Some(Duration::from_millis(100))
     }
 
+    fn partition(split: &Split<Self>) -> TopicPartition {
+        TopicPartition::new("memory", (*split.details()).try_into().ok())
+    }
+
+    fn offset(position: &usize) -> Option<i64> {
+        position.checked_sub(1)?.try_into().ok()
+    }
+
+    fn next_position(position: &usize) -> String {
+        position.to_string()
+    }
+
     async fn connect(
         self: Arc<Self>,
         context: SourceContext,
@@ -106,6 +118,32 @@ impl SourceClient<MemorySource> for Client {
 
     async fn owner(&self, member: Member) -> Result<Box<dyn SplitOwner<MemorySource>>> {
         Ok(Box::new(Owner::new(self.source.stream.clone(), member)))
+    }
+
+    async fn seek(
+        &self,
+        splits: &[Split<MemorySource>],
+        target: &SeekTarget,
+    ) -> Result<Vec<Split<MemorySource>>> {
+        let stored = self.source.stream.splits.borrow();
+        let mut moved = Vec::new();
+        for split in splits {
+            let Some(records) = stored.get(*split.details()) else {
+                continue;
+            };
+            let position = match target {
+                SeekTarget::Start(Start::Latest) => records.len(),
+                SeekTarget::Start(Start::At(time)) => first_at(records, *time),
+                SeekTarget::Start(_) => 0,
+                SeekTarget::Position(text) => config::parse(text, "a number of records")?,
+            };
+            if position > records.len() {
+                let message = format!("position {position} doesn't exist");
+                return Err(Error::new(ErrorKind::NotFound, message));
+            }
+            moved.push(Split::new(split.name(), *split.details(), position));
+        }
+        Ok(moved)
     }
 
     async fn reader(&self) -> Result<Box<dyn SplitReader<MemorySource>>> {

@@ -4,7 +4,8 @@
 //! cuts that into files, and the `writer` adds the metadata that makes it exist. `retention` then says
 //! which older ones go. It knows nothing of sinks: `protocol` tells it when one has committed.
 //!
-//! A run's `pulse` shows that it is alive, and a standby's `vigil` watches that.
+//! A run's `pulse` shows that it is alive, and a standby's `vigil` watches that. A seek makes a short
+//! `visit` to a location whose job has stopped.
 
 mod age;
 mod claim;
@@ -15,6 +16,7 @@ mod savepoint;
 mod statistics;
 mod upload;
 mod vigil;
+mod visit;
 mod writer;
 
 use std::{collections::BTreeSet, fmt, time::Duration};
@@ -27,9 +29,11 @@ use claim::Claim;
 pub use pending::PendingCheckpoint;
 pub(super) use pulse::{Fence, Pulse};
 use retention::{CompletedCheckpointStore, Discarded};
+pub(super) use savepoint::save;
 pub use statistics::CheckpointStatistics;
 pub(super) use upload::StoredCheckpoint;
 use vigil::Vigil;
+pub(super) use visit::StoppedJob;
 use writer::{Lineage, Writer};
 
 use super::{
@@ -78,6 +82,8 @@ pub struct CheckpointCoordinator {
     retained: CompletedCheckpointStore,
     /// The retained checkpoints that are marked as published.
     published: BTreeSet<Name>,
+    /// The seeks that a restore of some retained checkpoint would apply.
+    seeks: Vec<Name>,
     /// What earlier generations left. It goes once a checkpoint of ours outranks all of theirs.
     orphans: Vec<StoredFile>,
     failures_in_a_row: u32,
@@ -151,7 +157,7 @@ impl CheckpointCoordinator {
             let message = "complete a checkpoint before asking for a savepoint";
             return Err(Error::new(ErrorKind::Config, message));
         };
-        savepoint::save(&self.settings, &self.directory, last).await
+        save(&self.settings, &self.directory, last).await
     }
 
     /// The id to give [the reader](crate::source::ReaderBuilder::job_id). Checkpoints in memory give
@@ -228,6 +234,7 @@ impl CheckpointCoordinator {
             previous: None,
             retained: CompletedCheckpointStore::default(),
             published: BTreeSet::new(),
+            seeks: Vec::new(),
             orphans: Vec::new(),
             failures_in_a_row: 0,
             statistics: CheckpointStatistics::default(),
@@ -304,6 +311,7 @@ impl CheckpointCoordinator {
             self.age.count_from(checkpoint);
         }
         self.published = catalog.published().clone();
+        self.seeks = catalog.seek_names();
 
         // An adopted checkpoint's files aren't ours to share, or to delete.
         let adopted_from = restored.and_then(RestoredCheckpoint::adopted_from);
@@ -398,7 +406,7 @@ impl CheckpointCoordinator {
         self.settings.notify_completed(&checkpoint);
 
         let subsumed = self.retained.subsume(self.settings.retained_count());
-        let orphans = std::mem::take(&mut self.orphans);
+        let orphans = self.take_orphans().await;
         let mut errors = self.delete(orphans).await;
         errors.extend(self.discard(subsumed).await);
         if let Err(error) = combine_errors("discarding checkpoints", errors) {
@@ -406,6 +414,19 @@ impl CheckpointCoordinator {
         }
         self.last_ended = Instant::now();
         checkpoint
+    }
+
+    /// Leaves out the files of a savepoint that another process was still copying at the start,
+    /// and has finished since.
+    async fn take_orphans(&mut self) -> Vec<StoredFile> {
+        let mut orphans = std::mem::take(&mut self.orphans);
+        let is_saved = |file: &StoredFile| matches!(file, StoredFile::Savepoint(..));
+        if orphans.iter().any(is_saved) {
+            let listing = self.settings.in_time(self.directory.list(SAVEPOINTS));
+            let unfinished = savepoint::unfinished(listing.await.unwrap_or_default());
+            orphans.retain(|file| !is_saved(file) || unfinished.binary_search(file).is_ok());
+        }
+        orphans
     }
 
     /// Counts the checkpoint `id` as failed, and gives the error to report. It deletes nothing.
@@ -442,6 +463,15 @@ impl CheckpointCoordinator {
             }
             errors.extend(self.delete(files).await);
             self.settings.notify_discarded(&checkpoint);
+        }
+        // A checkpoint that couldn't be deleted may yet be restored, and then needs its seeks.
+        if errors.is_empty() && !self.seeks.is_empty() {
+            let retained = &self.retained;
+            let spent = self
+                .seeks
+                .extract_if(.., |name| !retained.needs(&StoredFile::Seek(*name)));
+            let spent: Vec<_> = spent.map(StoredFile::Seek).collect();
+            errors = self.delete(spent).await;
         }
         errors
     }

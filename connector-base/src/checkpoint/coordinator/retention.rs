@@ -62,6 +62,10 @@ impl CompletedCheckpointStore {
                 .checkpoints
                 .iter()
                 .any(|checkpoint| checkpoint.name() == *name),
+            StoredFile::Seek(name) => self
+                .checkpoints
+                .iter()
+                .any(|checkpoint| checkpoint.name() < *name),
             _ => self.registry.references.contains_key(file),
         }
     }

@@ -9,11 +9,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::{
     Error, ErrorKind, Result,
     checkpoint::{CheckpointProperties, Checkpoints, CompletedCheckpoint, format::Metadata},
-    storage::{CONCURRENCY, Directory, FileRef, StoredFile, combine_errors, with_retries},
+    storage::{CONCURRENCY, Directory, FileRef, STATE, StoredFile, combine_errors, with_retries},
 };
 
 /// Copies `checkpoint`, unless it has been saved before.
-pub(super) async fn save(
+pub(in crate::checkpoint) async fn save(
     settings: &Checkpoints,
     directory: &Directory,
     checkpoint: &CompletedCheckpoint,
@@ -58,7 +58,18 @@ async fn copy(from: &Directory, to: &Directory, metadata: &Metadata, encoded: By
         .try_collect::<()>()
         .await?;
     to.write(&StoredFile::Metadata(metadata.name), encoded)
-        .await
+        .await?;
+    if metadata.files().next().is_none() {
+        return Ok(());
+    }
+    // A job that started meanwhile has taken the files for what a crash left, and may have deleted them.
+    let stored = to.list(STATE).await?;
+    let is_stored = |file: &FileRef| stored.binary_search(&file.path()).is_ok();
+    if !metadata.files().all(is_stored) {
+        let message = "its files were deleted while they were copied";
+        return Err(Error::new(ErrorKind::CorruptState, message));
+    }
+    Ok(())
 }
 
 async fn undo(target: &Directory, metadata: &Metadata) -> Result<()> {

@@ -88,6 +88,33 @@ impl<'a> Vigil<'a> {
         }
     }
 
+    /// Watches until the owner has ended or been silent for long enough, and gives it. It claims
+    /// nothing, and fails at the first sign of life.
+    pub(super) async fn confirm_stopped(mut self) -> Result<Option<Owner>> {
+        let Some(first) = self.settings.in_time(self.look()).await? else {
+            return Ok(None);
+        };
+        let limit = match first.heartbeat {
+            Some(Heartbeat::Ended) => return Ok(Some(first.owner)),
+            Some(Heartbeat::Running) => self.limit,
+            None => self.limit.saturating_add(self.settings.interval()),
+        };
+        let location = self.directory.location();
+        tracing::info!("watching for up to {limit:.0?} whether a job is running at {location}");
+        while self.silence < limit {
+            tokio::time::sleep(Heartbeat::INTERVAL).await;
+            self.silence += Heartbeat::INTERVAL;
+            match self.settings.in_time(self.look()).await? {
+                Some(sighting) if sighting == first => {}
+                Some(sighting) if sighting.heartbeat == Some(Heartbeat::Ended) => {
+                    return Ok(Some(sighting.owner));
+                }
+                _ => return Err(still_running(&location)),
+            }
+        }
+        Ok(Some(first.owner))
+    }
+
     /// Gives `None` for a location that has never had an owner.
     async fn look(&self) -> Result<Option<Sighting>> {
         let owner = match Owner::of(self.directory).await {
@@ -171,4 +198,9 @@ impl<'a> Vigil<'a> {
         }
         self.silence >= limit
     }
+}
+
+pub(super) fn still_running(location: &str) -> Error {
+    let message = format!("a job is running at {location}: stop it first, and any standby too");
+    Error::new(ErrorKind::Locked, message)
 }

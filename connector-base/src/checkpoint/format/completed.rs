@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use super::{Blob, CheckpointProperties, Metadata};
 use crate::{
     Timestamp,
-    storage::{Directory, Name},
+    storage::{Directory, Name, StoredFile},
 };
 
 /// The description of a stored checkpoint or savepoint. Cloning it is cheap.
@@ -111,6 +111,12 @@ impl CompletedCheckpoint {
     /// checkpoint lives only in memory.
     pub fn pointer(&self) -> Option<&str> {
         self.external.as_ref().map(|(pointer, _)| &**pointer)
+    }
+
+    /// The location that it is in. A savepoint is a location of its own.
+    pub fn location(&self) -> Option<&str> {
+        let file = StoredFile::Metadata(self.name());
+        self.pointer()?.strip_suffix(format!("/{file}").as_str())
     }
 
     /// The metadata as it is stored at the [`pointer`](Self::pointer). There are both or neither.

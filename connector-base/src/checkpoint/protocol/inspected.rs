@@ -189,6 +189,15 @@ impl InspectedOutputs {
     }
 }
 
+/// Where each output of `checkpoint` wrote, by the output's name.
+pub(in crate::checkpoint) async fn stored_destinations(
+    checkpoint: &RestoredCheckpoint,
+) -> Result<Vec<(String, Destination)>> {
+    let outputs = StoredOutput::read_all(checkpoint).await?.into_iter();
+    let destinations = outputs.map(|(name, output)| (name, output.destination));
+    Ok(destinations.collect())
+}
+
 /// What a checkpoint has for one output.
 struct StoredOutput {
     destination: Destination,

@@ -24,5 +24,6 @@ mod start;
 
 pub use checkpointer::{Checkpointer, MAIN_OUTPUT};
 pub use commit::{CheckpointOutcome, Committing};
+pub(super) use inspected::stored_destinations;
 pub use outputs::{FirstCheckpoint, Outputs, PreparedCheckpoint};
 pub use restore_point::{Load, RestorePoint};

@@ -199,6 +199,9 @@ impl<'a, L: Load> Start<'a, L> {
         let publishes = self.outputs.any_publishes() || self.host.has_publishing_sinks();
         if let Some(restored) = accepted.point.checkpoint() {
             tracing::info!("resuming from checkpoint {}", restored.checkpoint().id());
+            if restored.is_moved() {
+                tracing::info!("starting at the positions that a seek has set");
+            }
             // Opening the sinks tells them of its commit again, and perhaps for the first time.
             if publishes && !restored.is_adopted() {
                 coordinator.mark_published(restored.checkpoint()).await?;

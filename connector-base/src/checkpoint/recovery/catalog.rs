@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::{RestoredCheckpoint, Seeks};
 use crate::{
-    ErrorKind, Result,
+    Error, ErrorKind, Result,
     checkpoint::{
         CompletedCheckpoint,
         format::{MAX_METADATA, Metadata, Unreadable},
@@ -44,11 +45,12 @@ pub(in crate::checkpoint) struct Catalog {
     entries: BTreeMap<Name, Result<CompletedCheckpoint>>,
     committed: BTreeSet<Name>,
     published: BTreeSet<Name>,
+    seeks: Seeks,
 }
 
 impl Catalog {
     /// Fails if the storage does, or if any checkpoint has a newer format.
-    pub(super) async fn read(directory: &Directory) -> Result<Self> {
+    pub(in crate::checkpoint) async fn read(directory: &Directory) -> Result<Self> {
         let mut catalog = Self::default();
         for file in directory.list(CHECKPOINTS).await? {
             match file {
@@ -57,6 +59,11 @@ impl Catalog {
                 }
                 StoredFile::Published(name) => {
                     catalog.published.insert(name);
+                }
+                StoredFile::Seek(name) => {
+                    if let Some(contents) = directory.read(&file, MAX_METADATA).await? {
+                        catalog.seeks.insert(name, contents);
+                    }
                 }
                 StoredFile::Metadata(name) => {
                     // A running job may have discarded it since the listing.
@@ -73,6 +80,44 @@ impl Catalog {
     /// Each checkpoint, or what is wrong with it.
     pub(super) fn entries(&self) -> &BTreeMap<Name, Result<CompletedCheckpoint>> {
         &self.entries
+    }
+
+    pub(super) fn seeks(&self) -> &Seeks {
+        &self.seeks
+    }
+
+    pub(in crate::checkpoint) fn seek_names(&self) -> Vec<Name> {
+        self.seeks.names().collect()
+    }
+
+    /// The newest completed checkpoint of `directory`, with the seeks since. Its files have not
+    /// been checked. Newer ones that are damaged are passed over with a warning.
+    pub(in crate::checkpoint) fn newest(
+        &self,
+        directory: &Directory,
+    ) -> Result<RestoredCheckpoint> {
+        let mut damage = Vec::new();
+        for entry in self.entries.values().rev() {
+            match entry {
+                Ok(checkpoint) if self.is_completed(checkpoint) => {
+                    for error in damage {
+                        tracing::warn!("{error:#}");
+                    }
+                    let newest = RestoredCheckpoint::unchecked(directory, checkpoint.clone(), None);
+                    return Ok(newest.moved_by(&self.seeks));
+                }
+                Ok(_) => {}
+                Err(error) => damage.push(error),
+            }
+        }
+        if let Some(&error) = damage.first() {
+            return Err(error.clone());
+        }
+        let message = format!(
+            "there is no completed checkpoint at {}",
+            directory.location()
+        );
+        Err(Error::new(ErrorKind::NotFound, message))
     }
 
     pub(in crate::checkpoint) fn highest_id(&self) -> u64 {

@@ -1,16 +1,19 @@
 //! Which checkpoint a start goes on from.
 //!
 //! The `catalog` says what a location holds, and a `pointer` may name a checkpoint elsewhere. The one
-//! that is chosen is checked and read as a [`RestoredCheckpoint`]. Nothing here changes a location.
+//! that is chosen is checked and read as a [`RestoredCheckpoint`], with the `seeks` that came after
+//! it. Nothing here changes a location.
 
 mod catalog;
 mod pointer;
 mod restored;
+mod seeks;
 
 pub(super) use catalog::Catalog;
 pub use catalog::list;
 use pointer::Pointer;
 pub use restored::RestoredCheckpoint;
+use seeks::Seeks;
 
 use super::{Checkpoints, CompletedCheckpoint};
 use crate::{
@@ -94,14 +97,16 @@ impl Recovery {
             return Ok(None);
         }
         let Authority::Sink(marker) = authority else {
-            return self.newest_whole().await.map(Some);
+            return Ok(Some(
+                self.newest_whole().await?.moved_by(self.catalog.seeks()),
+            ));
         };
         tracing::debug!(
             ?marker,
             "the sink's last commit decides which checkpoint is restored"
         );
         match self.named_by_sink(marker).await {
-            Ok(restored) => Ok(Some(restored)),
+            Ok(restored) => Ok(Some(restored.moved_by(self.catalog.seeks()))),
             Err(error) if error.kind() == ErrorKind::CorruptState => {
                 Err(error.context("can't go on exactly once"))
             }
@@ -121,17 +126,16 @@ impl Recovery {
     /// of a later commit.
     pub(super) async fn likeliest(&self) -> Result<Option<RestoredCheckpoint>> {
         if let Some(pointer) = self.pointer_to_adopt(Authority::Storage) {
-            let checkpoint = pointer.load().await?;
+            let (checkpoint, seeks) = pointer.load().await?;
             let origin = Some(pointer.canonical());
-            return Ok(Some(RestoredCheckpoint::unchecked(
-                pointer.directory(),
-                checkpoint,
-                origin,
-            )));
+            let adopted = RestoredCheckpoint::unchecked(pointer.directory(), checkpoint, origin);
+            return Ok(Some(adopted.moved_by(&seeks)));
         }
-        let newest = self.catalog.completed().next_back().cloned();
-        Ok(newest
-            .map(|checkpoint| RestoredCheckpoint::unchecked(&self.directory, checkpoint, None)))
+        let Some(newest) = self.catalog.completed().next_back() else {
+            return Ok(None);
+        };
+        let newest = RestoredCheckpoint::unchecked(&self.directory, newest.clone(), None);
+        Ok(Some(newest.moved_by(self.catalog.seeks())))
     }
 
     /// The pointer to start from, unless the job's last checkpoint already descends from it.
@@ -166,7 +170,7 @@ impl Recovery {
         pointer: &Pointer,
         authority: Authority<'_>,
     ) -> Result<RestoredCheckpoint> {
-        let checkpoint = pointer.load().await?;
+        let (checkpoint, seeks) = pointer.load().await?;
         let origin = pointer.canonical();
         if let Authority::Sink(Some(marker)) = authority
             && marker != checkpoint.marker()
@@ -181,7 +185,8 @@ impl Recovery {
             origin,
             "starting from the checkpoint that `restore_from` names"
         );
-        RestoredCheckpoint::check(pointer.directory(), checkpoint, Some(origin)).await
+        let adopted = RestoredCheckpoint::check(pointer.directory(), checkpoint, Some(origin));
+        Ok(adopted.await?.moved_by(&seeks))
     }
 
     /// Falling back only repeats records, which a sink has to expect anyway unless it has committed

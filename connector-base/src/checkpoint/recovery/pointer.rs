@@ -1,6 +1,6 @@
 //! What `restore_from` names.
 
-use super::Catalog;
+use super::{Catalog, Seeks};
 use crate::{
     Error, ErrorKind, Result,
     checkpoint::CompletedCheckpoint,
@@ -47,14 +47,20 @@ impl Pointer {
     }
 
     /// If the checkpoint is damaged, that is an error: the user asked for this one and no other.
-    pub(super) async fn load(&self) -> Result<CompletedCheckpoint> {
+    ///
+    /// A location comes with its seeks. A checkpoint that is named is restored as it was stored.
+    pub(super) async fn load(&self) -> Result<(CompletedCheckpoint, Seeks)> {
         let catalog = Catalog::read(&self.directory).await?;
+        let seeks = match self.name {
+            Some(_) => Seeks::default(),
+            None => catalog.seeks().clone(),
+        };
         for (name, entry) in catalog.entries().iter().rev() {
             let is_wanted = self.name.is_none_or(|wanted| wanted == *name);
             let is_uncommitted =
                 matches!(entry, Ok(checkpoint) if !catalog.is_completed(checkpoint));
             if is_wanted && !is_uncommitted {
-                return entry.clone();
+                return Ok((entry.clone()?, seeks));
             }
         }
         let message = format!("there is no completed checkpoint at {}", self.canonical());

@@ -8,9 +8,13 @@ use futures::{
     stream::{self, BoxStream},
 };
 
+use super::Seeks;
 use crate::{
     Error, ErrorKind, Result,
-    checkpoint::{CompletedCheckpoint, format::Blob},
+    checkpoint::{
+        CompletedCheckpoint,
+        format::{Blob, POSITIONS},
+    },
     storage::{CONCURRENCY, Directory},
 };
 
@@ -23,6 +27,8 @@ pub struct RestoredCheckpoint {
     checkpoint: CompletedCheckpoint,
     /// The pointer that led to it, unless it is the location's own last checkpoint.
     adopted_from: Option<String>,
+    /// What has moved its positions since it was stored.
+    seeks: Seeks,
 }
 
 impl RestoredCheckpoint {
@@ -35,7 +41,19 @@ impl RestoredCheckpoint {
             directory: directory.clone(),
             checkpoint,
             adopted_from,
+            seeks: Seeks::default(),
         }
+    }
+
+    /// Has its positions moved by those of `seeks` that came after it.
+    pub(super) fn moved_by(mut self, seeks: &Seeks) -> Self {
+        self.seeks = seeks.after(self.checkpoint.name());
+        self
+    }
+
+    /// Whether a [seek](crate::checkpoint::Seek) has moved its positions since it was stored.
+    pub fn is_moved(&self) -> bool {
+        !self.seeks.is_empty()
     }
 
     pub(super) async fn check(
@@ -87,10 +105,16 @@ impl RestoredCheckpoint {
         self.checkpoint.operator_states().map(|(name, _)| name)
     }
 
-    /// The state that was added under `name`.
+    /// The state that was added under `name`. The reader's positions are given as they are after
+    /// any [seek](crate::checkpoint::Seek).
     pub async fn state(&self, name: &str) -> Result<Option<Bytes>> {
         let operator = self.checkpoint.metadata().operators.get(name);
-        self.whole(operator.map(|operator| &operator.state)).await
+        match self.whole(operator.map(|operator| &operator.state)).await? {
+            Some(positions) if name == POSITIONS && self.is_moved() => {
+                self.seeks.apply(&self.directory, &positions).map(Some)
+            }
+            state => Ok(state),
+        }
     }
 
     /// The same state in pieces of a few megabytes, for one too large to hold at once.
@@ -127,7 +151,9 @@ impl RestoredCheckpoint {
 
     /// Tells this checkpoint, and the way that it was reached, from any other.
     pub(in crate::checkpoint) fn is_same_as(&self, other: &Self) -> bool {
-        self.checkpoint.name() == other.checkpoint.name() && self.adopted_from == other.adopted_from
+        self.checkpoint.name() == other.checkpoint.name()
+            && self.adopted_from == other.adopted_from
+            && self.seeks == other.seeks
     }
 
     pub(in crate::checkpoint) async fn hook_state(&self, name: &str) -> Result<Option<Bytes>> {

@@ -43,7 +43,8 @@ impl Destination {
         self
     }
 
-    pub(crate) fn kind(&self) -> &str {
+    /// The sink's kind, such as `kafka`.
+    pub fn kind(&self) -> &str {
         &self.kind
     }
 
@@ -51,7 +52,8 @@ impl Destination {
         self.is_transactional
     }
 
-    pub(super) fn transactional_id(&self) -> Option<&str> {
+    /// The id under which it writes exactly once, if it does.
+    pub fn transactional_id(&self) -> Option<&str> {
         self.transactional_id.as_deref()
     }
 

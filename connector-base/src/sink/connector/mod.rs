@@ -10,12 +10,16 @@
 
 mod commit;
 mod limits;
+mod mirroring;
+mod placement;
 mod watermarks;
 
 use async_trait::async_trait;
 
 pub use commit::{Publisher, Transactions};
 pub use limits::SinkLimits;
+pub use mirroring::kept_partition;
+pub use placement::{Placement, Placements};
 pub use watermarks::{Element, WatermarkWriter};
 
 use crate::{Error, ErrorKind, Identity, Record, Result, config::Setting};
@@ -145,6 +149,17 @@ pub trait SinkClient: Send + Sync + 'static {
     /// long as a record is never stored when an earlier one with its key may fail: where the server
     /// doesn't promise that, leave the later one [`Unsent`](Outcome::Unsent).
     async fn send(&self, lane: Lane, records: &[Record]) -> Result<Vec<Outcome>>;
+
+    /// The same as [`send`](Self::send), which also says where the records that have receipts were
+    /// stored. The base calls it for a request that has any. The default says nothing.
+    async fn send_and_place(
+        &self,
+        lane: Lane,
+        records: &[Record],
+        _placements: &mut Placements,
+    ) -> Result<Vec<Outcome>> {
+        self.send(lane, records).await
+    }
 
     /// Where the records go. A checkpoint keeps it, and refuses a resume into another place, so it
     /// must stay the same when only the server's address changes. With `None`, only the sink's kind

@@ -17,7 +17,7 @@ use crate::{
         task::{runtime_gone, sleep_until},
     },
     sink::{
-        Lane, Outcome, SinkClient,
+        Lane, Outcome, Placements, SinkClient,
         queue::{Entries, Failed, Lanes, Next, Pace, Request, Tag},
     },
 };
@@ -190,11 +190,17 @@ impl Dispatcher {
         }
     }
 
-    fn send(&self, request: Request, sent_at: Instant) -> BoxFuture<'static, Answered> {
+    fn send(&self, mut request: Request, sent_at: Instant) -> BoxFuture<'static, Answered> {
         let client = self.connection.client().clone();
         let timeout = self.timeout.clone();
+        let mut placements = Placements::default();
+        if self.queue.has_receipts() {
+            placements = request.wanted_placements();
+        }
         Box::pin(async move {
-            let answer = tokio::time::timeout(timeout.limit, write(&*client, &request)).await;
+            let writing = write(&*client, &request, &mut placements);
+            let answer = tokio::time::timeout(timeout.limit, writing).await;
+            request.keep_placements(placements);
             let answer = answer.unwrap_or(Err(timeout.error));
             Answered {
                 request,
@@ -299,10 +305,19 @@ fn router(client: &dyn SinkClient, has_one_lane: bool) -> impl Fn(&Record) -> La
 }
 
 /// Gives one outcome for each record of `request`, or an error.
-async fn write(client: &dyn SinkClient, request: &Request) -> Result<Vec<Outcome>> {
+async fn write(
+    client: &dyn SinkClient,
+    request: &Request,
+    placements: &mut Placements,
+) -> Result<Vec<Outcome>> {
     let outcomes = match client.watermark_writer() {
         Some(writer) => writer.write(&request.elements()).await?,
-        None => client.send(request.lane(), request.records()).await?,
+        None if placements.is_empty() => client.send(request.lane(), request.records()).await?,
+        None => {
+            client
+                .send_and_place(request.lane(), request.records(), placements)
+                .await?
+        }
     };
     let given = outcomes.len();
     let count = request.records().len();

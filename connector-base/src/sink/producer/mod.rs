@@ -32,7 +32,7 @@ use meters::Meters;
 use shared::{FailGuard, SharedQueue};
 
 use super::{
-    Sink,
+    Placement, Sink,
     queue::{Tag, TagKind},
 };
 use crate::{Error, ErrorKind, Record, Result, Timestamp, runtime::task::Task};
@@ -108,11 +108,11 @@ impl Producer {
         self.enqueue(record, TagKind::Record).await
     }
 
-    /// [`send`](Self::send), with a receipt that says when the server has the record.
+    /// [`send`](Self::send), with a receipt that says when the server has the record, and where.
     pub async fn send_with_receipt(&self, record: Record) -> Result<Receipt> {
         let (sender, receipt) = oneshot::channel();
-        self.enqueue(record, TagKind::RecordWithReceipt(sender))
-            .await?;
+        self.0.queue.note_receipt();
+        self.enqueue(record, TagKind::with_receipt(sender)).await?;
         Ok(Receipt(receipt))
     }
 
@@ -316,15 +316,27 @@ impl fmt::Debug for Producer {
 /// Ready when one record is acknowledged or has failed. Dropping it changes nothing.
 #[derive(Debug)]
 #[must_use = "await it, or use `send`"]
-pub struct Receipt(oneshot::Receiver<Result<()>>);
+pub struct Receipt(oneshot::Receiver<Result<Option<Placement>>>);
+
+impl Receipt {
+    /// Waits as the receipt itself does, and says where the record was stored. It gives `None`
+    /// for a sink that doesn't tell, such as a file.
+    pub async fn placement(mut self) -> Result<Option<Placement>> {
+        std::future::poll_fn(|cx| self.poll_placement(cx)).await
+    }
+
+    fn poll_placement(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Placement>>> {
+        let message = "the producer stopped first; the record may or may not be stored";
+        let stopped = |_| Err(Error::new(ErrorKind::Closed, message));
+        let answer = Pin::new(&mut self.0).poll(cx);
+        answer.map(|answer| answer.unwrap_or_else(stopped))
+    }
+}
 
 impl Future for Receipt {
     type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        let message = "the producer stopped first; the record may or may not be stored";
-        let stopped = |_| Err(Error::new(ErrorKind::Closed, message));
-        let answer = Pin::new(&mut self.0).poll(cx);
-        answer.map(|answer| answer.unwrap_or_else(stopped))
+        self.poll_placement(cx).map_ok(drop)
     }
 }

@@ -1,6 +1,9 @@
 //! What a producer's senders share with its dispatcher.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use tokio::{sync::Notify, time::Instant};
 
@@ -21,6 +24,9 @@ pub(super) struct SharedQueue {
     /// Wakes the dispatcher.
     work: Notify,
     pinned: Pinned,
+    /// Until a receipt has been asked for, no request is searched for any. It is set before the
+    /// record is offered, so the lock on `state` shows it to the dispatcher.
+    has_receipts: AtomicBool,
 }
 
 struct State {
@@ -57,7 +63,16 @@ impl SharedQueue {
             latch: TimeoutLatch::default(),
             work: Notify::new(),
             pinned: Pinned::default(),
+            has_receipts: AtomicBool::new(false),
         }
+    }
+
+    pub(super) fn note_receipt(&self) {
+        self.has_receipts.store(true, Relaxed);
+    }
+
+    pub(super) fn has_receipts(&self) -> bool {
+        self.has_receipts.load(Relaxed)
     }
 
     /// Copies those of `records` that would keep too much other memory alive while they wait.

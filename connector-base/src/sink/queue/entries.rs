@@ -5,15 +5,32 @@ use std::collections::VecDeque;
 use tokio::sync::oneshot;
 
 use super::Outstanding;
-use crate::{Error, Record, Result};
+use crate::{Error, Record, Result, sink::Placement};
+
+/// The other end of a receipt.
+#[derive(Debug)]
+pub(in crate::sink) struct Recipient {
+    sender: oneshot::Sender<Result<Option<Placement>>>,
+    /// What the sink said of the record's last attempt.
+    placement: Option<Placement>,
+}
 
 /// What an entry is, and who waits to hear of it.
 #[derive(Debug)]
 pub(in crate::sink) enum TagKind {
     Record,
-    RecordWithReceipt(oneshot::Sender<Result<()>>),
+    RecordWithReceipt(Box<Recipient>),
     /// The entry's record is empty, and its timestamp is the watermark.
     Watermark,
+}
+
+impl TagKind {
+    pub(in crate::sink) fn with_receipt(
+        sender: oneshot::Sender<Result<Option<Placement>>>,
+    ) -> Self {
+        let placement = None;
+        Self::RecordWithReceipt(Box::new(Recipient { sender, placement }))
+    }
 }
 
 /// What the producer keeps beside each record.
@@ -56,12 +73,23 @@ impl Tag {
         matches!(self.kind, TagKind::Watermark)
     }
 
+    pub(super) fn has_receipt(&self) -> bool {
+        matches!(self.kind, TagKind::RecordWithReceipt(_))
+    }
+
+    pub(super) fn set_placement(&mut self, placement: Option<Placement>) {
+        if let TagKind::RecordWithReceipt(recipient) = &mut self.kind {
+            recipient.placement = placement;
+        }
+    }
+
     /// Tells the record's receipt, if it has one, that it is stored or why it isn't.
     #[inline]
     pub(in crate::sink) fn answer(self, result: Result<(), &Error>) {
-        if let TagKind::RecordWithReceipt(receipt) = self.kind {
+        if let TagKind::RecordWithReceipt(recipient) = self.kind {
+            let Recipient { sender, placement } = *recipient;
             // The sender may have dropped its receipt.
-            let _ = receipt.send(result.map_err(Error::clone));
+            let _ = sender.send(result.map(|()| placement).map_err(Error::clone));
         }
     }
 }

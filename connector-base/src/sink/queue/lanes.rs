@@ -13,7 +13,7 @@ use super::{Entries, Tag};
 use crate::{
     Error, Record, Result,
     runtime::retry::Retry,
-    sink::{Element, Lane, Outcome, SinkLimits},
+    sink::{Element, Lane, Outcome, Placements, SinkLimits},
 };
 
 /// The wait after a request in which the sink sent nothing, so that asking again doesn't spin.
@@ -38,6 +38,19 @@ impl Request {
 
     pub(in crate::sink) fn records(&self) -> &[Record] {
         &self.records
+    }
+
+    /// Asks for the placement of each record that has a receipt.
+    pub(in crate::sink) fn wanted_placements(&self) -> Placements {
+        let indexes = 0..self.tags.len();
+        Placements::wanted_for(indexes.filter(|index| self.tags[*index].has_receipt()))
+    }
+
+    /// Keeps the sink's answers for the records' receipts.
+    pub(in crate::sink) fn keep_placements(&mut self, placements: Placements) {
+        for (index, placement) in placements.into_answers() {
+            self.tags[index].set_placement(placement);
+        }
     }
 
     /// The same entries, for a sink that gets watermarks.

@@ -26,7 +26,7 @@ impl Pinned {
         let before = self.0.load(Relaxed);
         let mut excess = before;
         for record in records {
-            let Some(origin) = record.origin() else {
+            let Some(origin) = record.shared_origin() else {
                 continue;
             };
             excess = excess.saturating_add_unsigned(origin.bytes_new_to(producer));

@@ -1,11 +1,11 @@
 //! One request for a split's next records, and its answer.
 
-use std::mem;
+use std::{mem, sync::Arc};
 
 use super::segment::{Decoding, Pushed, Segment};
 use crate::{
     Error, Record,
-    record::{Decoder, Position, Unwrap, Wrappers},
+    record::{Decoder, Locator, Position, Unwrap, Wrappers},
 };
 
 /// The memory that a run of encoded records takes beside its own bytes.
@@ -81,7 +81,7 @@ pub(crate) enum Contents<P> {
 
 impl<P: Position> Fetch<P> {
     /// What a buffered record counts against the allowance, beside its payload.
-    pub const RECORD_OVERHEAD: usize = size_of::<Record>() + size_of::<P>() + size_of::<i64>();
+    pub const RECORD_OVERHEAD: usize = size_of::<Record>() + size_of::<P>() + 2 * size_of::<i64>();
 
     /// An empty fetch. Only a reader that can't pause single splits has to make its own, or a
     /// connector that runs a reader itself.
@@ -372,6 +372,13 @@ impl<P: Position> Fetch<P> {
             error: self.error.take(),
             lag: self.lag,
             ..Self::new(self.key, 0)
+        }
+    }
+
+    /// Tells the records that are still encoded what their split is in its system's terms.
+    pub(crate) fn locate(&mut self, locator: &Arc<Locator>) {
+        for segment in &mut self.segments {
+            segment.locate(locator.clone());
         }
     }
 

@@ -18,6 +18,7 @@ mod range;
 mod segment;
 mod simple;
 mod split;
+mod target;
 mod traits;
 
 pub use context::SourceContext;
@@ -34,4 +35,5 @@ pub use range::{Start, Stop};
 pub(super) use segment::{Reach, Segment};
 pub use simple::SimpleSource;
 pub use split::Split;
+pub use target::SeekTarget;
 pub use traits::{Fetching, Source, SourceClient, SplitReader};

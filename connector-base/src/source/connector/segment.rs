@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::Fetch;
 use crate::{
     Record, SplitId, Timestamp,
-    record::{Decoder, Origin, Position, Wrappers},
+    record::{Decoder, Locator, Origin, Position, Wrappers},
     time::Level,
     watermark::Lookahead,
 };
@@ -77,6 +77,9 @@ pub(crate) trait Segment: Send + Sync {
 
 /// A segment that is still in its fetch.
 pub(super) trait Pushed<P>: Segment {
+    /// Says what its split is in its system's terms.
+    fn locate(&mut self, locator: Arc<Locator>);
+
     /// Pushes its records one by one instead.
     fn decode_into(self: Box<Self>, fetch: &mut Fetch<P>);
 
@@ -103,6 +106,7 @@ pub(super) struct Decoding<D, P> {
     /// Where reading resumes, once any record of the fetch has been handed out.
     reached: Option<P>,
     wrappers: Wrappers,
+    locator: Option<Arc<Locator>>,
 }
 
 impl<D, P> Decoding<D, P> {
@@ -116,6 +120,7 @@ impl<D, P> Decoding<D, P> {
             origin: None,
             reached: start,
             wrappers: Wrappers::new(),
+            locator: None,
         }
     }
 }
@@ -140,6 +145,7 @@ impl<P: Position, D: Decoder<P>> Segment for Decoding<D, P> {
     fn open(&mut self, split: &SplitId) -> Option<Option<Timestamp>> {
         let origin = Origin::of_encoded(split.clone(), self.rest.clone());
         let origin = origin.wrapped(std::mem::take(&mut self.wrappers));
+        let origin = origin.located(self.locator.take());
         let origin = Arc::new(origin.holding(self.bytes));
         let (record, position) = self.rest.next()?;
         let time = record.timestamp();
@@ -208,6 +214,10 @@ fn push_in_place(out: &mut Vec<Record>, record: Record) {
 }
 
 impl<P: Position, D: Decoder<P>> Pushed<P> for Decoding<D, P> {
+    fn locate(&mut self, locator: Arc<Locator>) {
+        self.locator = Some(locator);
+    }
+
     fn decode_into(self: Box<Self>, fetch: &mut Fetch<P>) {
         fetch.push_decoded(self.rest, self.bytes);
     }

@@ -8,7 +8,7 @@ use super::Source;
 use crate::{
     Error, ErrorKind, Result, SplitId,
     host::{Phase, SplitState},
-    record::unstorable,
+    record::{Locator, unstorable},
     time::Level,
 };
 
@@ -91,6 +91,14 @@ impl<S: Source> Split<S> {
 
     pub(crate) fn set_position(&mut self, position: &S::Position) {
         self.position.clone_from(position);
+    }
+
+    /// What the split's records need to tell where they were read.
+    pub(crate) fn locator(&self) -> Locator {
+        Locator {
+            partition: S::partition(self),
+            offset: |position| S::offset(position.downcast_ref::<S::Position>()?),
+        }
     }
 
     pub(crate) fn watermark(&self) -> Level {

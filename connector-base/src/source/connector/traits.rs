@@ -5,9 +5,9 @@ use std::{sync::Arc, task::Waker, time::Duration};
 use async_trait::async_trait;
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Discovery, Fetch, Lag, LagSurvey, SourceContext, Split, SplitKey, Stop};
+use super::{Discovery, Fetch, Lag, LagSurvey, SeekTarget, SourceContext, Split, SplitKey, Stop};
 use crate::{
-    Error, ErrorKind, Result,
+    Error, ErrorKind, Result, TopicPartition,
     config::Setting,
     record::Position,
     source::{Member, SplitOwner},
@@ -50,6 +50,23 @@ pub trait Source: Sized + Send + Sync + 'static {
         true
     }
 
+    /// The topic and the partition that `split` stands for, which each record's
+    /// [origin](crate::Record::origin) tells. Default: the split's name, and no number.
+    fn partition(split: &Split<Self>) -> TopicPartition {
+        TopicPartition::new(split.name(), None)
+    }
+
+    /// The offset of the record that `position` follows, in a system that counts records.
+    fn offset(_position: &Self::Position) -> Option<i64> {
+        None
+    }
+
+    /// The next record to read from `position`, as an [inspection](crate::checkpoint::inspect) shows
+    /// it and a [`SeekTarget`] reads it. Default: after the record that the position follows.
+    fn next_position(position: &Self::Position) -> String {
+        format!("{}{position}", SeekTarget::AFTER)
+    }
+
     /// Checks the settings and connects. Errors here and in the first discovery aren't retried, so
     /// that a wrong address fails promptly.
     async fn connect(
@@ -71,6 +88,16 @@ pub trait SourceClient<S: Source>: Send + Sync + 'static {
     /// positions. A name alone is no proof, since another server may have the same one.
     async fn recognizes(&self, _splits: &[Split<S>]) -> Result<bool> {
         Ok(false)
+    }
+
+    /// Gives stored `splits` as they stand at `target`, for a [seek](crate::checkpoint::Seek). It
+    /// changes nothing on the server, and refuses a position that doesn't exist.
+    ///
+    /// Of each split that it gives, the details and the position count, and a closed one is read
+    /// again. Those that it leaves out stay as they are. The default refuses.
+    async fn seek(&self, _splits: &[Split<S>], _target: &SeekTarget) -> Result<Vec<Split<S>>> {
+        let message = "this kind of source can't be moved by a seek";
+        Err(Error::new(ErrorKind::Config, message))
     }
 
     /// Makes a reader with no splits. It is made again after one fails with a retryable error.

@@ -1,6 +1,6 @@
 //! What a fetcher keeps for one split, and how a connector's answer becomes a delivery.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -8,6 +8,7 @@ use super::packing::{Fit, Timing, fit, pack};
 use crate::{
     Error, ErrorKind, Result, SplitId, Watermarks,
     host::SplitState,
+    record::Locator,
     runtime::retry::Retry,
     source::{
         connector::{Fetch, FetchStatus, Source, Split, SplitKey},
@@ -19,6 +20,7 @@ use crate::{
 pub(super) struct FetchedSplit<S: Source> {
     id: SplitId,
     slot: SlotId,
+    locator: Arc<Locator>,
     /// Its position is where the delivered records end.
     split: Split<S>,
     /// It is set while the connector's reader has the split.
@@ -33,9 +35,11 @@ pub(super) struct FetchedSplit<S: Source> {
 
 impl<S: Source> FetchedSplit<S> {
     pub(super) fn new(slot: SlotId, state: SplitState, watermarks: &Watermarks) -> Result<Self> {
+        let split = Split::<S>::from_state(&state)?;
         Ok(Self {
             slot,
-            split: Split::from_state(&state)?,
+            locator: Arc::new(split.locator()),
+            split,
             key: None,
             request: None,
             retry: Retry::default(),
@@ -117,7 +121,15 @@ impl<S: Source> FetchedSplit<S> {
         let lag = fetch.lag();
         let mut content = Content::Nothing;
         if !fetch.is_empty() {
-            let packed = pack::<S>(fetch, &self.id, lease, &mut self.stamper, timing).await;
+            let packed = pack::<S>(
+                fetch,
+                &self.id,
+                &self.locator,
+                lease,
+                &mut self.stamper,
+                timing,
+            )
+            .await;
             if let Some(failure) = packed.failure {
                 tail = failure;
             }

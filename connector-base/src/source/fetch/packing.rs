@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::FetchSettings;
 use crate::{
     Error, Record, Result, SplitId, Timestamp,
-    record::{Origin, Position},
+    record::{Locator, Origin, Position},
     runtime::retry::{Retry, WarningRate},
     source::{
         connector::{Contents, Fetch, FetchStatus, Source},
@@ -83,12 +83,14 @@ pub(super) struct Timing<'a> {
 
 /// Gives each decoded record its origin, its event time and its split's watermark.
 pub(super) async fn pack<S: Source>(
-    fetch: Fetch<S::Position>,
+    mut fetch: Fetch<S::Position>,
     split: &SplitId,
+    locator: &Arc<Locator>,
     lease: Lease,
     stamper: &mut Stamper,
     timing: &mut Timing<'_>,
 ) -> Packed {
+    fetch.locate(locator);
     let is_kept = fetch.is_kept();
     let mut count = fetch.len();
     let mut failure = None;
@@ -105,6 +107,7 @@ pub(super) async fn pack<S: Source>(
             records.shrink_to_fit();
             positions.shrink_to_fit();
             let origin = Origin::new(split.clone(), positions).wrapped(wrappers);
+            let origin = origin.timed(&records).located(Some(locator.clone()));
             let origin = Arc::new(origin.holding(lease.bytes()));
             if let Err(error) = set_times::<S>(&mut records, &origin, timing).await {
                 failure = Some(failing_after::<S::Position>(&records, error));

@@ -16,8 +16,8 @@ use super::{
 use crate::{
     Error, ErrorKind, Result, lock,
     source::connector::{
-        Discovery, Fetching, Lag, LagSurvey, Source, SourceClient, SourceContext, Split,
-        SplitReader,
+        Discovery, Fetching, Lag, LagSurvey, SeekTarget, Source, SourceClient, SourceContext,
+        Split, SplitReader,
     },
 };
 
@@ -168,6 +168,41 @@ impl<A: Source, B: Source> SourceClient<HybridSource<A, B>> for Client<A, B> {
             Ok(client) if !first.is_empty() => client.recognizes(&first).await,
             _ => Ok(false),
         }
+    }
+
+    /// Moves within the source that is being read. The switch is never undone.
+    async fn seek(
+        &self,
+        splits: &[HybridSplit<A, B>],
+        target: &SeekTarget,
+    ) -> Result<Vec<HybridSplit<A, B>>> {
+        let is_in_first = splits
+            .iter()
+            .any(|split| !split.is_closed() && as_first(split).is_some());
+        if is_in_first {
+            let own: Vec<_> = splits.iter().filter_map(as_first).collect();
+            let client = self.first.clone()?;
+            let moved = client.seek(&own, target).await?;
+            let kind = self.source.first().kind();
+            let wrap = |moved: Split<A>| {
+                // The bound is among the details that the hybrid stores, so it has to be kept.
+                let stored = own.iter().find(|stored| stored.name() == moved.name());
+                let bound = stored.and_then(|stored| stored.bound().cloned());
+                split::of_first(kind, &moved.with_bound(bound))
+            };
+            return Ok(moved.into_iter().map(wrap).collect());
+        }
+        let own: Vec<_> = splits.iter().filter_map(as_second).collect();
+        if own.is_empty() {
+            let message = "a hybrid's first source can't be moved once it has been read to its end";
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        let moved = self.second.seek(&own, target).await?;
+        let kind = self.source.second().kind();
+        let wrapped = moved
+            .iter()
+            .map(|moved| split::of_second(kind, moved, None));
+        Ok(wrapped.collect())
     }
 
     async fn reader(&self) -> Result<Box<dyn SplitReader<HybridSource<A, B>>>> {

@@ -14,9 +14,11 @@ mod position;
 mod reader;
 mod source;
 mod split;
+mod stored;
 mod switch;
 
 pub use position::HybridPosition;
 pub use source::HybridSource;
 pub use split::HybridDetails;
+pub(crate) use stored::innermost;
 pub use switch::Switch;

@@ -6,9 +6,11 @@ use async_trait::async_trait;
 
 use super::{HybridDetails, HybridPosition, Switch, client::Client, position::MARKER, split};
 use crate::{
-    Error, ErrorKind, Result,
+    Error, ErrorKind, Result, TopicPartition,
     source::connector::{Source, SourceClient, SourceContext, Split, Stop},
 };
+
+pub(super) const KIND: &str = "hybrid";
 
 type Resume<A, B> = dyn Fn(&B, &Switch<A>) -> Result<B> + Send + Sync;
 
@@ -84,7 +86,7 @@ impl<A: Source, B: Source> Source for HybridSource<A, B> {
     const FORMAT_VERSION: u32 = A::FORMAT_VERSION + B::FORMAT_VERSION - 1;
 
     fn kind(&self) -> &'static str {
-        "hybrid"
+        KIND
     }
 
     fn stop(&self) -> Option<Stop> {
@@ -106,6 +108,31 @@ impl<A: Source, B: Source> Source for HybridSource<A, B> {
             return kind == Some(self.second.kind()) && self.second.covers(&own);
         }
         split.name() == MARKER
+    }
+
+    fn partition(split: &Split<Self>) -> TopicPartition {
+        if let Some(own) = split::as_first(split) {
+            return A::partition(&own);
+        }
+        match split::as_second(split) {
+            Some(own) => B::partition(&own),
+            None => TopicPartition::new(split.name(), None),
+        }
+    }
+
+    fn offset(position: &Self::Position) -> Option<i64> {
+        match position.first() {
+            Some(own) => A::offset(own),
+            None => B::offset(position.second()?),
+        }
+    }
+
+    fn next_position(position: &Self::Position) -> String {
+        match (position.first(), position.second()) {
+            (Some(own), _) => A::next_position(own),
+            (_, Some(own)) => B::next_position(own),
+            (None, None) => MARKER.to_owned(),
+        }
     }
 
     async fn connect(

@@ -9,7 +9,7 @@ use std::{
 use bytesize::ByteSize;
 use tokio::runtime::Handle;
 
-use super::{SourceReader, source_reader::Parts};
+use super::{SourceReader, mirroring, source_reader::Parts};
 use crate::{
     Error, ErrorKind, Identity, Result, Timestamp, Watermarks,
     config::Setting,
@@ -22,7 +22,7 @@ use crate::{
         fetch::{Clock, FetchSettings, Fetchers},
         schedule::{Rules, Scheduler},
         share::{GroupMember, Joining, Reopen, Sharing},
-        split::{self, RestoredSource, RunState, Snapshot},
+        split::{self, MoveRequest, Moves, RestoredSource, RunState, Snapshot},
     },
     watermark::{Alignment, Gate},
 };
@@ -224,6 +224,10 @@ impl ReaderBuilder {
         is_transactional: bool,
     ) -> Result<(SourceReader, GroupMember, Reopen)> {
         self.check_shared()?;
+        if mirroring::is_any_mirror(&self.outputs) {
+            // Any split may come to this member, so all are compared with the outputs.
+            self.clone().open_enumerator().await?;
+        }
         let clients = self.connect().await?;
         let joining = Joining {
             sharing,
@@ -260,6 +264,16 @@ impl ReaderBuilder {
             return Ok(());
         };
         Err(Error::new(ErrorKind::Config, message))
+    }
+
+    /// Connects, and asks the servers where `request` moves the splits of `snapshot` to.
+    pub(crate) async fn find_moves(
+        &self,
+        snapshot: &Snapshot,
+        request: &MoveRequest,
+    ) -> Result<Moves> {
+        let clients = self.connect().await?;
+        split::find_moves(&self.sources, &clients, snapshot, request).await
     }
 
     fn discard_future_watermarks(&mut self) {
@@ -337,7 +351,9 @@ impl ReaderBuilder {
                 self.retry_deadline,
             ));
         }
-        SplitEnumerator::open(sources, self.run()).await
+        let enumerator = SplitEnumerator::open(sources, self.run()).await?;
+        mirroring::check_partitions(&self.sources, &enumerator, &self.outputs)?;
+        Ok(enumerator)
     }
 
     /// What the restored snapshot has for each source, under its present name or an earlier one.

@@ -9,6 +9,7 @@
 mod builder;
 mod lag;
 mod meters;
+mod mirroring;
 mod source_reader;
 mod watchdog;
 

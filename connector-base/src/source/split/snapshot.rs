@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Error, ErrorKind, Result, Timestamp,
+    Error, ErrorKind, Result, SplitId, Timestamp,
     host::{SplitState, given_twice},
     source::{connector::Stop, erased::AnySource},
     time::Level,
@@ -153,6 +153,21 @@ impl Snapshot {
 
     pub(super) fn splits_mut(&mut self) -> &mut [SplitState] {
         &mut self.splits
+    }
+
+    pub(super) fn split_mut(&mut self, id: &SplitId) -> Option<&mut SplitState> {
+        let found = self.splits.binary_search_by(|split| split.id.cmp(id));
+        self.splits.get_mut(found.ok()?)
+    }
+
+    pub(super) fn source_mut(&mut self, name: &str) -> Option<&mut SourceState> {
+        self.sources.get_mut(name)
+    }
+
+    /// The kind of the source that `split` belongs to.
+    pub(crate) fn kind_of(&self, split: &SplitState) -> &str {
+        let source = self.sources.get(split.id.source());
+        source.map_or("", |source| source.kind.as_str())
     }
 
     pub(crate) fn run(&self) -> RunState {

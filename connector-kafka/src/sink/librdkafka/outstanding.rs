@@ -14,7 +14,10 @@ use tokio::{
 use super::verdict::Verdict;
 use crate::{
     librdkafka::{Deliveries, Delivery, Failure, Observer, PartitionKey},
-    sink::outage::{Backlog, OutageWarning},
+    sink::{
+        outage::{Backlog, OutageWarning},
+        places::Place,
+    },
 };
 
 /// A record's tag is its request's number, and then this many bits of its index. So nothing is
@@ -70,6 +73,8 @@ struct State {
     setbacks: Setbacks,
     /// The partitions in which a record was spared.
     gaps: HashSet<PartitionKey>,
+    /// Where the records are stored, for the few requests that ask.
+    places: HashMap<usize, Vec<Place>>,
 }
 
 struct Request {
@@ -153,7 +158,8 @@ impl Outstanding {
                 Ok(()) if state.setbacks.spared && state.gaps.contains(&report.partition) => {
                     state.note(report.tag, Fate::Early);
                 }
-                Ok(()) => {}
+                Ok(()) if state.places.is_empty() => {}
+                Ok(()) => state.place(report.tag, report.partition, report.offset),
                 Err(failure) if verdict.spares(report.tag, &failure) => {
                     state.setbacks.spared = true;
                     state.setbacks.too_large |= verdict == Verdict::TooLarge;
@@ -184,6 +190,16 @@ impl State {
             && let Some(request) = self.requests.remove(&first_tag)
         {
             let _ = request.done.send(request.failures);
+        }
+    }
+
+    fn place(&mut self, tag: usize, partition: PartitionKey, offset: i64) {
+        if let Some(places) = self.places.get_mut(&(tag & !INDEX)) {
+            places.push(Place {
+                index: tag & INDEX,
+                partition: partition.number(),
+                offset,
+            });
         }
     }
 
@@ -235,6 +251,17 @@ impl Awaited<'_> {
         self.first_tag | index
     }
 
+    /// Keeps where the request's records are stored. Call it before any of them is queued.
+    pub(super) fn keep_places(&self) {
+        let mut state = self.outstanding.state();
+        state.places.insert(self.first_tag, Vec::new());
+    }
+
+    pub(super) fn take_places(&self) -> Vec<Place> {
+        let mut state = self.outstanding.state();
+        state.places.remove(&self.first_tag).unwrap_or_default()
+    }
+
     /// Settles a record that librdkafka didn't take.
     pub(super) fn fail(&self, index: usize, failure: Failure) {
         let mut state = self.outstanding.state();
@@ -252,6 +279,8 @@ impl Awaited<'_> {
 
 impl Drop for Awaited<'_> {
     fn drop(&mut self) {
-        self.outstanding.state().requests.remove(&self.first_tag);
+        let mut state = self.outstanding.state();
+        state.requests.remove(&self.first_tag);
+        state.places.remove(&self.first_tag);
     }
 }

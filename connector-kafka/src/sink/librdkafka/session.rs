@@ -11,7 +11,7 @@ use std::{
 
 use connector_base::{
     Error, ErrorKind, Record, Result,
-    sink::{Outcome, SinkLimits},
+    sink::{Outcome, Placements, SinkLimits},
 };
 use tokio::sync::{Mutex, MutexGuard};
 
@@ -26,6 +26,7 @@ use crate::{
     sink::{
         Compression, KafkaSink,
         partitioner::java_partition,
+        places::Destinations,
         router::{Group, MAX_SHRINKABLE_BYTES, Route, Router, Routes},
         rules::{DEFAULT_BATCH_BYTES, describe, destination},
         topics::Known,
@@ -203,12 +204,16 @@ impl LibrdkafkaPath {
         writer: &'a Writer,
         records: &[Record],
         groups: Vec<Group>,
+        wants_places: bool,
     ) -> Option<Awaited<'a>> {
         let count: usize = groups.iter().map(|group| group.routes.len()).sum();
         if count == 0 {
             return None;
         }
         let awaited = writer.outstanding.expect(count);
+        if wants_places {
+            awaited.keep_places();
+        }
         for group in groups {
             let topic = &session.handles[&group.topic];
             for place in self.order(records, &group.routes) {
@@ -269,6 +274,7 @@ impl LibrdkafkaPath {
         router: &Router,
         exactly_once: Option<&ExactlyOnce>,
         records: &[Record],
+        placements: &mut Placements,
     ) -> Result<Vec<Outcome>> {
         if records.len() > MAX_RECORDS {
             return Err(refuse(format!(
@@ -290,10 +296,11 @@ impl LibrdkafkaPath {
             *session = Session::new(&self.sink, &self.settings, batching)?;
         }
         let writer = session.writer.clone();
+        let delivering = self.deliver(router, exactly_once, session, &writer, records, placements);
         tokio::select! {
             biased;
             refusal = writer.producer.refused() => Err(refusal),
-            outcomes = self.deliver(router, exactly_once, session, &writer, records) => outcomes,
+            outcomes = delivering => outcomes,
         }
     }
 
@@ -304,6 +311,7 @@ impl LibrdkafkaPath {
         mut session: MutexGuard<'_, Session>,
         writer: &Writer,
         records: &[Record],
+        placements: &mut Placements,
     ) -> Result<Vec<Outcome>> {
         let batch_bytes = usize::try_from(session.batching.batch_bytes).unwrap_or(usize::MAX);
         let earlier = || writer.outstanding.drained();
@@ -316,11 +324,19 @@ impl LibrdkafkaPath {
             groups, refused, ..
         } = routes?;
         session.open(&groups)?;
-        let awaited = self.queue(&session, writer, records, groups).await;
+        let destinations = Destinations::new(&groups, placements);
+        let wants_places = !placements.is_empty();
+        let awaited = self
+            .queue(&session, writer, records, groups, wants_places)
+            .await;
         // A producer that sends singly serves one request, which must end before the next begins.
         let _turn = session.batching.singly.then_some(session);
         let failures: Failures = match awaited {
-            Some(mut awaited) => awaited.failures().await,
+            Some(mut awaited) => {
+                let failures = awaited.failures().await;
+                destinations.report(awaited.take_places(), placements);
+                failures
+            }
             None => Vec::new(),
         };
         if let Some(exactly_once) = exactly_once

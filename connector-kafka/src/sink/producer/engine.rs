@@ -37,7 +37,7 @@ use crate::{
             produce::{Produce, Produced, TopicBatches},
         },
     },
-    sink::{outage::Backlog, router::Group},
+    sink::{outage::Backlog, places::Place, router::Group},
 };
 
 const KEPT: &str = "a topic is kept while it has records";
@@ -424,6 +424,16 @@ impl Engine {
     /// The requests whose last record has got its outcome since the last call.
     pub(super) fn take_finished(&mut self) -> Vec<(RequestId, Rejections)> {
         self.requests.take_finished()
+    }
+
+    /// Keeps where the records of a request that has just been written are stored.
+    pub(super) fn keep_places(&mut self, request_id: RequestId) {
+        self.requests.keep_places(request_id);
+    }
+
+    /// What was [kept](Self::keep_places) for a request that has finished.
+    pub(super) fn take_places(&mut self, request_id: RequestId) -> Vec<Place> {
+        self.requests.take_places(request_id)
     }
 
     pub(super) fn is_idle(&self) -> bool {

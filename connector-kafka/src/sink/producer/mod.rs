@@ -47,6 +47,7 @@ use self::{
 use super::{
     KafkaSink,
     outage::OutageWarning,
+    places::Place,
     router::{Group, Route},
 };
 use crate::client::Cluster;
@@ -55,6 +56,13 @@ pub(super) use crate::client::wire::producer_id::ProducerId;
 /// Adds partitions to the open transaction, with its own retries. An error ends the producer.
 pub(super) type Gate =
     Arc<dyn Fn(Vec<(Arc<str>, i32)>) -> BoxFuture<'static, Result<()>> + Send + Sync>;
+
+/// What became of the records of one write.
+pub(super) struct Written {
+    pub(super) rejections: Rejections,
+    /// Where the others are, if that was asked for.
+    pub(super) places: Vec<Place>,
+}
 
 /// Stores each record once, in order within its partition. Dropping it stops all its work.
 pub(super) struct DirectProducer {
@@ -73,7 +81,7 @@ struct Shared {
 
 struct State {
     engine: Engine,
-    waiters: FxHashMap<RequestId, oneshot::Sender<Result<Rejections>>>,
+    waiters: FxHashMap<RequestId, oneshot::Sender<Result<Written>>>,
     gate: Option<Gate>,
 }
 
@@ -86,9 +94,10 @@ impl Shared {
     fn answer(&self, state: &mut State) {
         let before = state.waiters.len();
         for (request_id, rejections) in state.engine.take_finished() {
+            let places = state.engine.take_places(request_id);
             if let Some(waiter) = state.waiters.remove(&request_id) {
                 // A request that was cancelled no longer listens.
-                let _ = waiter.send(Ok(rejections));
+                let _ = waiter.send(Ok(Written { rejections, places }));
             }
         }
         if let Some(error) = state.engine.failure() {
@@ -140,7 +149,8 @@ impl DirectProducer {
         records: &[Record],
         groups: &[Group],
         time_of: &dyn Fn(&Record) -> Timestamp,
-    ) -> impl Future<Output = Result<Rejections>> + use<> {
+        wants_places: bool,
+    ) -> impl Future<Output = Result<Written>> + use<> {
         let (waiter, answer) = oneshot::channel();
         let now = Instant::now();
         let mut state = self.shared.state();
@@ -154,6 +164,9 @@ impl DirectProducer {
                 }
             }
             let request_id = state.engine.write(records, groups, time_of, now);
+            if wants_places {
+                state.engine.keep_places(request_id);
+            }
             state.waiters.insert(request_id, waiter);
             self.shared.answer(&mut state);
         }
@@ -217,8 +230,9 @@ impl DirectProducer {
             std::slice::from_ref(record),
             &[Group::new(topic, vec![route])],
             &|record| record.timestamp().unwrap_or_else(Timestamp::now),
+            false,
         );
-        match delivery.await?.pop() {
+        match delivery.await?.rejections.pop() {
             Some((_, error)) => Err(error.context(format!("cannot write to topic {topic:?}"))),
             None => Ok(()),
         }

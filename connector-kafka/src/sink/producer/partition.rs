@@ -405,7 +405,7 @@ impl Partition {
             }
             previous = offset;
             let tags = oldest.batch.tags();
-            context.requests.store(tags);
+            context.requests.store(tags, self.number, offset);
             if offset >= 0 {
                 let end = offset.saturating_add(tags.len() as i64);
                 self.floor.renew(Some(end), context.now);

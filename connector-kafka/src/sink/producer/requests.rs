@@ -4,7 +4,7 @@ use connector_base::Error;
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
-use crate::sink::outage::Backlog;
+use crate::sink::{outage::Backlog, places::Place};
 
 /// Stands for one request. Numbers come round again, long after their request has ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -24,6 +24,8 @@ pub(in crate::sink) type Rejections = Vec<(usize, Error)>;
 pub(super) struct Requests {
     waiting: FxHashMap<RequestId, Waiting>,
     finished: Vec<(RequestId, Rejections)>,
+    /// Where the records are stored, for the few requests that ask.
+    places: FxHashMap<RequestId, Vec<Place>>,
     next: u32,
 }
 
@@ -48,7 +50,33 @@ impl Requests {
         request_id
     }
 
-    pub(super) fn store(&mut self, tags: &[Tag]) {
+    /// Keeps the places of a request's records, until they are [taken](Self::take_places).
+    pub(super) fn keep_places(&mut self, request_id: RequestId) {
+        self.places.insert(request_id, Vec::new());
+    }
+
+    pub(super) fn take_places(&mut self, request_id: RequestId) -> Vec<Place> {
+        self.places.remove(&request_id).unwrap_or_default()
+    }
+
+    /// Counts off a batch that `partition` has stored from `offset` on, which is negative if the
+    /// broker didn't say.
+    pub(super) fn store(&mut self, tags: &[Tag], partition: i32, offset: i64) {
+        if !self.places.is_empty() {
+            for (tag, place_in_batch) in tags.iter().zip(0_i64..) {
+                if let Some(places) = self.places.get_mut(&tag.request_id) {
+                    places.push(Place {
+                        index: tag.index as usize,
+                        partition,
+                        offset: if offset < 0 {
+                            offset
+                        } else {
+                            offset.saturating_add(place_in_batch)
+                        },
+                    });
+                }
+            }
+        }
         for run in tags.chunk_by(|one, next| one.request_id == next.request_id) {
             self.count_off(run[0].request_id, run.len());
         }

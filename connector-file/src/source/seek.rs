@@ -1,0 +1,110 @@
+//! Finds the positions that a seek moves files to.
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use connector_base::{
+    Error, ErrorKind, Result, Start, config,
+    source::{SeekTarget, Split},
+};
+
+use super::{
+    FileDetails, FilePosition, FileSource,
+    folder::{Entry, FoundFiles},
+    text::FileText,
+};
+use crate::filesystem::io_error;
+
+/// Gives those of `splits` whose files are still there, at `target`. It blocks.
+pub(super) fn seek(
+    found: &FoundFiles,
+    splits: &[Split<FileSource>],
+    target: &SeekTarget,
+) -> Result<Vec<Split<FileSource>>> {
+    // How many lines are passed over. `None` is all.
+    let passed = match target {
+        SeekTarget::Start(Start::Earliest) => Some(0),
+        SeekTarget::Start(Start::Latest) => None,
+        SeekTarget::Start(_) => {
+            return Err(refuse(
+                "a file has no times to seek by: give a line, earliest or latest",
+            ));
+        }
+        SeekTarget::Position(text) => {
+            let line: u64 = config::parse(text, "a line's number")?;
+            let passed = line.checked_sub(1);
+            Some(passed.ok_or_else(|| refuse("line 0 doesn't exist: lines count from 1"))?)
+        }
+    };
+    let mut moved = Vec::new();
+    for split in splits {
+        let Some((entry, details)) = find(found, split) else {
+            tracing::warn!("{} is gone, so it isn't moved", split.name());
+            continue;
+        };
+        let Some(identity) = &entry.identity else {
+            return Err(refuse("a pipe can't be moved by a seek"));
+        };
+        let position = FileText::open(&entry.path, identity)
+            .and_then(|text| after_lines(text, passed.unwrap_or(u64::MAX)))
+            .map_err(|cause| io_error("read", &entry.path, cause))?;
+        if let Some(passed) = passed.filter(|passed| position.line() < *passed) {
+            let message = format!(
+                "line {} doesn't exist: give one from 1 to {}, which is the end",
+                passed + 1,
+                position.line() + 1
+            );
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        moved.push(Split::new(split.name(), details, position));
+    }
+    Ok(moved)
+}
+
+/// The split's own file under any name, or else the file that now has its name.
+fn find<'a>(found: &'a FoundFiles, split: &Split<FileSource>) -> Option<(&'a Entry, FileDetails)> {
+    let by_name = found.find(split.name()).map(|(_, entry)| entry);
+    if let Some(identity) = split.details().identity() {
+        let mut candidates = by_name.into_iter().chain(found.files.values());
+        if let Some(entry) = candidates.find(|entry| entry.identity.as_ref() == Some(identity)) {
+            return Some((entry, split.details().clone()));
+        }
+    }
+    let entry = by_name?;
+    let rotated_from = split.details().rotated_from().map(str::to_owned);
+    Some((
+        entry,
+        FileDetails::new(entry.identity.clone(), rotated_from),
+    ))
+}
+
+/// The position after the first `count` lines of `text`, or at its end if it has fewer.
+fn after_lines(text: impl Read, count: u64) -> io::Result<FilePosition> {
+    let mut text = BufReader::new(text);
+    let mut position = FilePosition::default();
+    let mut is_within_line = false;
+    loop {
+        let buffer = text.fill_buf()?;
+        if buffer.is_empty() {
+            if is_within_line {
+                position = position.after(&[]);
+            }
+            return Ok(position.at_end());
+        }
+        if position.line() == count {
+            return Ok(position);
+        }
+        let newline = memchr::memchr(b'\n', buffer);
+        let length = newline.map_or(buffer.len(), |at| at + 1);
+        is_within_line = newline.is_none();
+        position = if is_within_line {
+            position.past(buffer)
+        } else {
+            position.after(&buffer[..length])
+        };
+        text.consume(length);
+    }
+}
+
+fn refuse(message: &str) -> Error {
+    Error::new(ErrorKind::Config, message)
+}
