@@ -77,6 +77,13 @@ impl Timestamp {
     /// Reads a Unix time that was written as a number, and not as a string.
     #[inline]
     pub(crate) fn from_number(text: &[u8]) -> Result<Self> {
+        // Nearly every time in JSON is whole milliseconds of these years, which no date starts like.
+        if let Ok(digits @ [b'1', b'0'..=b'8', ..]) = <&[u8; 13]>::try_from(text)
+            && digits.iter().all(u8::is_ascii_digit)
+        {
+            let push = |sum: i64, digit: &u8| sum * 10 + i64::from(digit - b'0');
+            return Ok(Self(digits.iter().fold(0, push)));
+        }
         let parsed = unix_unless_date(text, Written::AsNumber, Self::now).unwrap_or(Err(UNKNOWN));
         parsed
             .map(Self)

@@ -20,6 +20,35 @@ fn is_in_word(byte: u8) -> bool {
     matches!(byte, b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' | b'+' | b'-' | b'.')
 }
 
+/// Most strings are short, and for those a call of the vector search costs more than it saves. So
+/// the first bytes are searched here, eight at a time.
+#[inline(always)]
+fn find_quote_or_backslash(text: &[u8]) -> Option<usize> {
+    const NEAR_WORDS: usize = 4;
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    // The lowest bit that this sets is the high bit of the first byte that is zero.
+    let zero_bytes = |word: u64| word.wrapping_sub(ONES) & !word & (ONES << 7);
+    let (words, _) = text.as_chunks::<8>();
+    let mut passed = 0;
+    for word in words.iter().take(NEAR_WORDS) {
+        let word = u64::from_le_bytes(*word);
+        let quotes = zero_bytes(word ^ (ONES * u64::from(b'"')));
+        let backslashes = zero_bytes(word ^ (ONES * u64::from(b'\\')));
+        let found = quotes | backslashes;
+        if found != 0 {
+            return Some(passed + found.trailing_zeros() as usize / 8);
+        }
+        passed += 8;
+    }
+    let rest = &text[passed..];
+    let found = if rest.len() < 8 {
+        rest.iter().position(|byte| matches!(byte, b'"' | b'\\'))
+    } else {
+        memchr::memchr2(b'"', b'\\', rest)
+    };
+    Some(passed + found?)
+}
+
 /// Why a field can't be read.
 #[derive(Clone, Copy)]
 pub(super) enum Fault {
@@ -171,17 +200,11 @@ impl<'a> Scanner<'a> {
     /// Passes the string that starts here, and says whether it has escapes.
     #[inline]
     fn string(&mut self) -> Scanned<bool> {
-        /// Names are short, and a vector search pays only past this many bytes.
-        const NEAR: usize = 8;
         let mut escaped = false;
         self.at += 1;
         loop {
             let rest = self.json.get(self.at..).unwrap_or_default();
-            let near = rest
-                .iter()
-                .take(NEAR)
-                .position(|byte| matches!(byte, b'"' | b'\\'));
-            let Some(next) = near.or_else(|| memchr::memchr2(b'"', b'\\', rest)) else {
+            let Some(next) = find_quote_or_backslash(rest) else {
                 self.at = self.json.len();
                 return Err(Fault::Syntax);
             };
