@@ -8,6 +8,7 @@
 //! | Read, process, write and checkpoint in one call | [`Pipeline`] |
 //! | Run copies of a job that divide its source among them | [`Pipeline::share`] |
 //! | Read any number of sources in event-time order | [`SourceReader`] and [`Watermarks`] |
+//! | Get your own types, and their event time, from the records | [`decode`] |
 //! | Write from any number of tasks | [`Producer`] |
 //! | Do either with no Tokio runtime | [`blocking`] |
 //! | Keep checkpoints for an engine of your own | [`checkpoint`] and [`Mailbox`] |
@@ -26,6 +27,7 @@ pub mod aws;
 pub mod blocking;
 pub mod checkpoint;
 pub mod config;
+pub mod decode;
 pub mod health;
 pub mod pipeline;
 #[cfg(feature = "service")]

@@ -9,13 +9,14 @@ use super::{
     KeyedPipeline, Outbox, PipelineHandle, Progress, Summary,
     run::{self, NamedOutput, NamedSource, Refused, Settings},
     steps::{
-        Async, FlatMap, Head, Link, OnWatermark, Operator, Route, Stage, Tail, dead_letter,
-        stateful::Stateful,
+        Async, DecodedHead, FlatMap, Head, Link, OnWatermark, Operator, Route, Stage, Tail,
+        dead_letter, stateful::Stateful,
     },
 };
 use crate::{
     Error, ErrorKind, Producer, Record, Result, Sharing, Timestamp, Watermarks,
     checkpoint::Checkpoints,
+    decode::{AnyDecoder, BadRecord, Decoder},
     health::Health,
     sink::{ProducerBuilder, Sink},
     source::{AnySource, ReaderBuilder},
@@ -60,6 +61,66 @@ impl Pipeline {
             stage: Box::new(Head),
         };
         empty.source(name, source, Watermarks::monotonic())
+    }
+
+    /// Has the reader decode the records of all sources, once each, and gives the steps the values.
+    /// It must come before any step.
+    ///
+    /// The time that `decoder` gives is the event time, by which the splits are aligned. A record
+    /// that can't be decoded fails the job, after the records before it.
+    ///
+    /// ```no_run
+    /// # use connector_base::{sink::Sink, source::AnySource};
+    /// # async fn copy(source: AnySource, sink: impl Sink) -> connector_base::Result<()> {
+    /// use connector_base::{Pipeline, Record, Timestamp, decode::{Decoder, Json}};
+    ///
+    /// #[derive(serde::Deserialize)]
+    /// struct Order {
+    ///     customer: String,
+    ///     placed: Timestamp,
+    /// }
+    ///
+    /// Pipeline::new(source)
+    ///     .decode(Json::<Order>::new().event_time(|order| order.placed))
+    ///     .map(|order| Record::new(order.customer))
+    ///     .run(sink)
+    ///     .await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn decode<D: Decoder>(self, decoder: D) -> Pipeline<D::Output> {
+        self.decoding(AnyDecoder::new(decoder))
+    }
+
+    /// Like [`decode`](Self::decode), but a bad record goes to a named output as it was read, with
+    /// the cause and the place where it was read in the header `connector.error`.
+    pub fn decode_or<D: Decoder>(self, output: &str, decoder: D) -> Pipeline<D::Output> {
+        let name = output.to_owned();
+        let decoder = AnyDecoder::setting_aside(decoder);
+        let outcomes = self.decoding::<Result<D::Output, BadRecord>>(decoder);
+        outcomes
+            .needs(output)
+            .route(move |outcome, outbox| match outcome {
+                Ok(value) => Ok(Some(value)),
+                Err(bad) => {
+                    let (record, error) = bad.into_parts();
+                    outbox.emit_to(&name, dead_letter(record, error)?);
+                    Ok(None)
+                }
+            })
+    }
+
+    /// `decoder` must give values of type `T`.
+    fn decoding<T: 'static>(mut self, decoder: AnyDecoder) -> Pipeline<T> {
+        if !self.stage.steps().is_empty() {
+            self = self.refuse(wrong_setting(
+                "a pipeline decodes once, as it reads: put `decode` before all its steps",
+            ));
+        }
+        self.settings.decoder = Some(decoder);
+        Pipeline {
+            settings: self.settings,
+            stage: Box::new(DecodedHead),
+        }
     }
 }
 

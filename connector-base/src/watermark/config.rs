@@ -78,7 +78,7 @@ impl<'de> Deserialize<'de> for Watermarks {
             (Some(path), None) => Ok(watermarks.time_field(path)),
             (Some(path), Some(format)) => {
                 let field = JsonField::new(path).time_format(format);
-                Ok(watermarks.event_time(move |record| field.time(record)))
+                Ok(watermarks.time_from(field))
             }
         }
     }

@@ -2,7 +2,10 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::{JsonField, Record, Result, SplitId, Timestamp};
+use crate::{
+    Error, ErrorKind, JsonField, Record, Result, SplitId, Timestamp,
+    decode::{AnyDecoder, Decoder},
+};
 
 const DEFAULT_FUTURE_LIMIT: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -36,7 +39,11 @@ pub(crate) type Extractor = dyn Fn(&Record) -> Result<Option<Timestamp>> + Send 
 pub struct Watermarks {
     out_of_order: Duration,
     generator: Option<Arc<MakeGenerator>>,
+    /// At most one of this and `time_decoder` is set.
     extractor: Option<Arc<Extractor>>,
+    time_decoder: Option<AnyDecoder>,
+    /// The decoder of the pipeline that the source is in. It may give the records other times.
+    value_decoder: Option<AnyDecoder>,
     idle_after: Option<Duration>,
     max_drift: Option<Duration>,
     future_limit: Option<Duration>,
@@ -48,6 +55,8 @@ impl Default for Watermarks {
             out_of_order: Duration::ZERO,
             generator: None,
             extractor: None,
+            time_decoder: None,
+            value_decoder: None,
             idle_after: None,
             max_drift: None,
             future_limit: Some(DEFAULT_FUTURE_LIMIT),
@@ -90,6 +99,7 @@ impl Watermarks {
         extract: impl Fn(&Record) -> Result<Option<Timestamp>> + Send + Sync + 'static,
     ) -> Self {
         self.extractor = Some(Arc::new(extract));
+        self.time_decoder = None;
         self
     }
 
@@ -98,7 +108,22 @@ impl Watermarks {
     #[must_use]
     pub fn time_field(self, path: impl AsRef<str>) -> Self {
         let field = JsonField::new(path);
-        self.event_time(move |record| field.time(record))
+        if self.generator.is_some() {
+            return self.event_time(move |record| field.time(record));
+        }
+        self.time_from(field)
+    }
+
+    /// Takes each record's event time from `decoder`, and drops the decoded value. An error fails
+    /// the read, and is given the record's split and position.
+    ///
+    /// This costs less than [`event_time`](Self::event_time), since records are read only as they
+    /// are handed out. For that reason a [`generator`](Self::generator) can't go with it.
+    #[must_use]
+    pub fn time_from(mut self, decoder: impl Decoder) -> Self {
+        self.time_decoder = Some(AnyDecoder::new(decoder));
+        self.extractor = None;
+        self
     }
 
     /// Stops a split from holding the watermark once it has been caught up and quiet this long.
@@ -142,6 +167,33 @@ impl Watermarks {
 
     pub(crate) fn extractor(&self) -> Option<&Extractor> {
         self.extractor.as_deref()
+    }
+
+    pub(crate) fn time_decoder(&self) -> Option<&AnyDecoder> {
+        self.time_decoder.as_ref()
+    }
+
+    pub(crate) fn value_decoder(&self) -> Option<&AnyDecoder> {
+        self.value_decoder.as_ref()
+    }
+
+    pub(crate) fn with_value_decoder(mut self, decoder: Option<AnyDecoder>) -> Self {
+        self.value_decoder = decoder;
+        self
+    }
+
+    pub(crate) fn has_decoder(&self) -> bool {
+        self.time_decoder.is_some() || self.value_decoder.is_some()
+    }
+
+    /// Refuses settings that can't go together.
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.generator.is_some() && self.has_decoder() {
+            let message = "a watermark generator sees records before a decoder does, so a source \
+                           can't have both: use `out_of_order`, or decode in a step";
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        Ok(())
     }
 
     /// Whether the user's code must see each record as it is fetched.

@@ -2,6 +2,7 @@
 
 mod alignment;
 mod checkpoint;
+mod decoding;
 mod embedding;
 mod encoded;
 mod extractors;

@@ -62,7 +62,10 @@ impl Job {
 
         let mut reader = settings.reader;
         for source in settings.sources {
-            reader = reader.source(source.name, source.source, source.watermarks);
+            let watermarks = source
+                .watermarks
+                .with_value_decoder(settings.decoder.clone());
+            reader = reader.source(source.name, source.source, watermarks);
         }
         if let Some(rate) = settings.rate {
             reader = reader.batch_size(paced_batch_size(rate));

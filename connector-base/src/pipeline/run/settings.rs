@@ -8,6 +8,7 @@ use super::{Progress, Refused, observers::Observers, state::ControlState};
 use crate::{
     Error, ErrorKind, Mailbox, Result, Sharing, SourceReader, Watermarks,
     checkpoint::Checkpoints,
+    decode::AnyDecoder,
     sink::ProducerBuilder,
     source::{AnySource, ReaderBuilder},
 };
@@ -19,6 +20,7 @@ pub(in crate::pipeline) type ChangeProducer =
 /// The builder fills this in, and the job takes it apart.
 pub(in crate::pipeline) struct Settings {
     pub(in crate::pipeline) sources: Vec<NamedSource>,
+    pub(in crate::pipeline) decoder: Option<AnyDecoder>,
     pub(in crate::pipeline) reader: ReaderBuilder,
     /// The changes to the main output's producer, whose sink is given last.
     pub(in crate::pipeline) producer: Vec<ChangeProducer>,
@@ -54,6 +56,7 @@ impl Settings {
     pub(in crate::pipeline) fn new() -> Self {
         Self {
             sources: Vec::new(),
+            decoder: None,
             reader: SourceReader::builder(),
             producer: Vec::new(),
             outputs: Vec::new(),

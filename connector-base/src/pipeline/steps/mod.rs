@@ -6,6 +6,7 @@
 
 mod asynchronous;
 mod chain;
+mod decoded;
 mod input;
 pub(super) mod keyed;
 mod memory;
@@ -17,6 +18,7 @@ mod tail;
 
 pub(super) use asynchronous::Async;
 pub(super) use chain::{Flow, Head, Link, Operator, Restore, Stage, Step};
+pub(super) use decoded::DecodedHead;
 pub(super) use input::{Gate, Input, paced_batch_size};
 pub use keyed::KeyedPipeline;
 pub(super) use memory::free_built;

@@ -71,6 +71,13 @@ pub(crate) trait Segment: Send + Sync {
     /// The timestamp of the next record, once the segment is open.
     fn next_time(&self) -> Option<Timestamp>;
 
+    /// In place of `open` and `take`: counts the record that it gave last as handed out, and gives
+    /// the one after it.
+    fn advance(&mut self, split: &SplitId) -> Option<Record>;
+
+    /// Shows all its records to `visitor`, before any has been given.
+    fn preview(&self, split: &SplitId, visitor: &mut dyn FnMut(&Record));
+
     /// Where reading resumes, unless that is where the fetch began.
     fn position(&self) -> Option<serde_json::Result<Value>>;
 }
@@ -102,6 +109,8 @@ pub(super) struct Decoding<D, P> {
     taken: u32,
     /// The next record, once the segment is open.
     next: Option<(Record, P)>,
+    /// The position after the record that `advance` gave last.
+    given: Option<P>,
     origin: Option<Arc<Origin>>,
     /// Where reading resumes, once any record of the fetch has been handed out.
     reached: Option<P>,
@@ -117,6 +126,7 @@ impl<D, P> Decoding<D, P> {
             bytes,
             taken: 0,
             next: None,
+            given: None,
             origin: None,
             reached: start,
             wrappers: Wrappers::new(),
@@ -141,12 +151,19 @@ impl<P: Position> Decoding<AnyDecoder<P>, P> {
     }
 }
 
+impl<P: Position, D: Decoder<P>> Decoding<D, P> {
+    /// The origin of its records, none of which must have been decoded yet.
+    fn new_origin(&self, split: &SplitId) -> Arc<Origin> {
+        let origin = Origin::of_encoded(split.clone(), self.rest.clone());
+        let origin = origin.wrapped(self.wrappers.clone());
+        let origin = origin.located(self.locator.clone());
+        Arc::new(origin.holding(self.bytes))
+    }
+}
+
 impl<P: Position, D: Decoder<P>> Segment for Decoding<D, P> {
     fn open(&mut self, split: &SplitId) -> Option<Option<Timestamp>> {
-        let origin = Origin::of_encoded(split.clone(), self.rest.clone());
-        let origin = origin.wrapped(std::mem::take(&mut self.wrappers));
-        let origin = origin.located(self.locator.take());
-        let origin = Arc::new(origin.holding(self.bytes));
+        let origin = self.new_origin(split);
         let (record, position) = self.rest.next()?;
         let time = record.timestamp();
         self.next = Some((record, position));
@@ -182,6 +199,27 @@ impl<P: Position, D: Decoder<P>> Segment for Decoding<D, P> {
     fn next_time(&self) -> Option<Timestamp> {
         let (record, _) = self.next.as_ref()?;
         record.timestamp()
+    }
+
+    fn advance(&mut self, split: &SplitId) -> Option<Record> {
+        if self.origin.is_none() {
+            self.origin = Some(self.new_origin(split));
+        }
+        let (mut record, position) = self.rest.next()?;
+        if let Some(handed_out) = self.given.replace(position) {
+            self.reached = Some(handed_out);
+        }
+        record.set_origin(self.origin.clone()?, self.taken);
+        self.taken += 1;
+        Some(record)
+    }
+
+    fn preview(&self, split: &SplitId, visitor: &mut dyn FnMut(&Record)) {
+        let origin = self.new_origin(split);
+        for (index, (mut record, _)) in self.rest.clone().enumerate() {
+            record.set_origin(origin.clone(), index as u32);
+            visitor(&record);
+        }
     }
 
     fn position(&self) -> Option<serde_json::Result<Value>> {

@@ -108,7 +108,8 @@ impl<S: Source> FetchedSplit<S> {
             return Err(unasked(&self.id));
         };
         self.retry.succeeded();
-        let fit = fit(&mut fetch, &mut lease);
+        let holds_value = timing.settings.watermarks.value_decoder().is_some();
+        let fit = fit(&mut fetch, &mut lease, holds_value);
         if fit != Fit::All {
             tracing::debug!(
                 split = %self.id,
@@ -136,7 +137,9 @@ impl<S: Source> FetchedSplit<S> {
             content = match (packed.chunk, fit) {
                 (None, _) => Content::Nothing,
                 (Some(chunk), Fit::All | Fit::Part) => Content::Records(chunk),
-                (Some(chunk), Fit::None { needed }) => {
+                (Some(mut chunk), Fit::None { needed }) => {
+                    // A record that can't be decoded fails its split when it is fetched again.
+                    let _ = chunk.open();
                     // Only the record's time is kept, which is all that the gate needs.
                     let level = chunk.level();
                     self.stamper.rewind(level);

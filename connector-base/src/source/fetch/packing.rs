@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::FetchSettings;
+use super::{FetchSettings, preparing::prepare};
 use crate::{
     Error, Record, Result, SplitId, Timestamp,
     record::{Locator, Origin, Position},
     runtime::retry::{Retry, WarningRate},
     source::{
         connector::{Contents, Fetch, FetchStatus, Source},
-        schedule::{Chunk, Decoded, Encoded, Lease, Records, Tail},
+        schedule::{Chunk, Decoded, Encoded, Lease, Records, Tail, Waiting},
     },
     watermark::Stamper,
 };
@@ -30,7 +30,12 @@ pub(super) enum Fit {
 }
 
 /// Sizes `lease` to `fetch`. Where the budget doesn't allow that, cuts the fetch down.
-pub(super) fn fit<P: Position>(fetch: &mut Fetch<P>, lease: &mut Lease) -> Fit {
+///
+/// If its chunk `holds_value`, that of its next record, the value is taken to be as large as a record.
+pub(super) fn fit<P: Position>(fetch: &mut Fetch<P>, lease: &mut Lease, holds_value: bool) -> Fit {
+    if holds_value && !fetch.is_empty() {
+        fetch.charge(fetch.bytes() / fetch.len());
+    }
     // A fetch of more than twice its allowance must leave the reserve to the other splits.
     let is_outsized = fetch.bytes() / 2 > lease.bytes();
     let spare = if is_outsized { lease.reserve() } else { 0 };
@@ -42,6 +47,7 @@ pub(super) fn fit<P: Position>(fetch: &mut Fetch<P>, lease: &mut Lease) -> Fit {
     let Some(first) = costs.next() else {
         return Fit::All;
     };
+    let first = if holds_value { 2 * first } else { first };
     if first > lease.bytes() && !lease.resize(first, 0) {
         drop(costs);
         fetch.truncate(1);
@@ -94,10 +100,17 @@ pub(super) async fn pack<S: Source>(
     let is_kept = fetch.is_kept();
     let mut count = fetch.len();
     let mut failure = None;
+    let has_decoder = timing.settings.watermarks.has_decoder();
     let records = match fetch.into_contents() {
+        Contents::Encoded(segments) if has_decoder => {
+            let waiting = Waiting::segments(segments, split);
+            prepare::<S>(waiting, split, stamper, timing)
+                .await
+                .map(Some)
+        }
         Contents::Encoded(segments) => {
             let ahead = stamper.lookahead(timing.horizon);
-            Encoded::open(segments, split, ahead).map(Records::Encoded)
+            Ok(Encoded::open(segments, split, ahead).map(Records::Encoded))
         }
         Contents::Decoded {
             mut records,
@@ -113,11 +126,24 @@ pub(super) async fn pack<S: Source>(
                 failure = Some(failing_after::<S::Position>(&records, error));
             }
             count = records.len();
-            let stamps = stamper.stamp(&records, timing.horizon);
-            let decoded = Decoded::new(records, stamps, origin);
-            (count > 0).then_some(Records::Decoded(decoded))
+            if count == 0 {
+                Ok(None)
+            } else if has_decoder {
+                let waiting = Waiting::listed(records, origin);
+                prepare::<S>(waiting, split, stamper, timing)
+                    .await
+                    .map(Some)
+            } else {
+                let stamps = stamper.stamp(&records, timing.horizon);
+                let decoded = Decoded::new(records, stamps, origin);
+                Ok(Some(Records::Decoded(decoded)))
+            }
         }
     };
+    let records = records.unwrap_or_else(|error| {
+        failure = Some(failing_after::<S::Position>(&[], error));
+        None
+    });
     let chunk = records.map(|records| Chunk::new(records, count, lease, is_kept, timing.horizon));
     Packed { chunk, failure }
 }

@@ -296,6 +296,9 @@ impl ReaderBuilder {
         if names.is_empty() {
             return refuse("a reader needs at least one source");
         }
+        for named in &self.sources {
+            named.watermarks.check()?;
+        }
         if self.batch_size == 0 {
             return refuse("the batch size must be at least 1");
         }

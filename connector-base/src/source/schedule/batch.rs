@@ -1,6 +1,6 @@
 //! What a reader hands out.
 
-use crate::{Record, Timestamp};
+use crate::{Record, Timestamp, decode::Values};
 
 /// One element of a [`Batch`].
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,6 +19,7 @@ pub enum Event {
 #[derive(Debug, Clone, Default)]
 pub struct Batch {
     records: Vec<Record>,
+    values: Values,
     /// Each watermark, with the number of records before it.
     watermarks: Vec<(usize, Timestamp)>,
     idle: bool,
@@ -41,8 +42,12 @@ impl Batch {
     }
 
     #[inline]
-    pub(super) fn records_mut(&mut self) -> &mut Vec<Record> {
-        &mut self.records
+    pub(super) fn contents_mut(&mut self) -> (&mut Vec<Record>, &mut Values) {
+        (&mut self.records, &mut self.values)
+    }
+
+    pub(crate) fn take_values(&mut self) -> Values {
+        std::mem::take(&mut self.values)
     }
 
     /// Ends the batch with [`Event::Idle`].

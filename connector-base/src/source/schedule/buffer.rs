@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     Error, Record, Result, Timestamp,
+    decode::Values,
     host::{Phase, SplitState},
     record::{AnyPosition, unstorable},
     source::connector::{FetchStatus, Reach},
@@ -68,6 +69,10 @@ impl Buffer {
 
     /// Takes in a delivery. Its wait counts toward idleness only if it `is_undisturbed`.
     pub(super) fn accept(&mut self, delivery: Delivery, is_undisturbed: bool) {
+        // A record may have failed to decode while this was on its way.
+        if self.failure.is_some() {
+            return;
+        }
         debug_assert!(self.can_grow(), "only a buffer with room asks for more");
         let tail = delivery.tail;
         self.status = tail.status;
@@ -101,12 +106,18 @@ impl Buffer {
     /// Moves the first chunk's records that are in `reach` to `out`. Those that the reader's
     /// `watermark` covers are counted as late.
     #[inline]
-    pub(super) fn take(&mut self, reach: &Reach, watermark: Level, out: &mut Vec<Record>) -> Run {
+    pub(super) fn take(
+        &mut self,
+        reach: &Reach,
+        watermark: Level,
+        out: &mut Vec<Record>,
+        values: &mut Values,
+    ) -> Run {
         let Some((chunk, _)) = self.chunks.front_mut() else {
             return Run::default();
         };
         let before = out.len();
-        let has_more = chunk.take(&self.state.id, reach, out);
+        let taken = chunk.take(&self.state.id, reach, out, values);
         let mut tally = Tally {
             records: out.len() - before,
             ..Tally::default()
@@ -120,7 +131,10 @@ impl Buffer {
         }
         let bytes = chunk.bytes_of(tally.records);
         self.state.watermark = self.state.watermark.max(chunk.level());
-        if !has_more && let Some((_, tail)) = self.chunks.pop_front() {
+        let has_more = matches!(taken, Ok(true));
+        if let Err(error) = taken {
+            self.fail(error);
+        } else if !has_more && let Some((_, tail)) = self.chunks.pop_front() {
             self.passed_time = out[before..].last().and_then(server_time);
             self.pass(tail);
             self.look_ahead();
@@ -130,6 +144,15 @@ impl Buffer {
             bytes,
             ends_chunk: !has_more,
         }
+    }
+
+    /// Fails the split at its next record, which can't be decoded. Its position stays before that.
+    #[cold]
+    fn fail(&mut self, error: Error) {
+        let unstorable = self.encode_position().err();
+        self.failure = Some(unstorable.unwrap_or(error));
+        self.chunks = InlineQueue::new();
+        self.dropped = None;
     }
 
     /// Applies a tail, now that all the records before it have been handed out.
@@ -159,8 +182,11 @@ impl Buffer {
     /// Lets the time of the next record, buffered or dropped, count toward the split's watermark.
     #[inline]
     fn look_ahead(&mut self) {
-        let next = match (self.chunks.front(), self.dropped) {
-            (Some((chunk, _)), _) => chunk.level(),
+        let next = match (self.chunks.front_mut(), self.dropped) {
+            (Some((chunk, _)), _) => match chunk.open() {
+                Ok(()) => chunk.level(),
+                Err(error) => return self.fail(error),
+            },
             (None, Some(dropped)) => dropped.level,
             (None, None) => return,
         };

@@ -4,10 +4,10 @@ use std::{sync::Arc, vec};
 
 use serde_json::Value;
 
-use super::{Encoded, Lease};
+use super::{Encoded, Lease, Typed};
 use crate::{
-    Record, SplitId, Timestamp, record::Origin, source::connector::Reach, time::Level,
-    watermark::Stamps,
+    Record, Result, SplitId, Timestamp, decode::Values, record::Origin, source::connector::Reach,
+    time::Level, watermark::Stamps,
 };
 
 /// Records and the memory that they are charged. It has a next record, until `take` says otherwise.
@@ -27,6 +27,7 @@ pub(crate) struct Chunk {
 pub(crate) enum Records {
     Decoded(Decoded),
     Encoded(Encoded),
+    Typed(Box<Typed>),
 }
 
 impl Chunk {
@@ -49,22 +50,41 @@ impl Chunk {
         }
     }
 
+    /// Has the time of its first record read, if that is left to a decoder. It comes before any
+    /// [`take`](Self::take).
+    #[inline]
+    pub(crate) fn open(&mut self) -> Result<()> {
+        match &mut self.records {
+            Records::Typed(typed) => typed.open(),
+            Records::Decoded(_) | Records::Encoded(_) => Ok(()),
+        }
+    }
+
     /// The split's watermark at the next record, or after the last.
     #[inline]
     pub(crate) fn level(&self) -> Level {
         match &self.records {
             Records::Decoded(decoded) => decoded.level(),
             Records::Encoded(encoded) => encoded.level(),
+            Records::Typed(typed) => typed.level(),
         }
     }
 
-    /// Hands out the records that are in reach, and says whether any is left.
+    /// Hands out the records that are in reach, and says whether any is left. An error is that of
+    /// a record that can't be decoded, and follows those that were handed out.
     #[inline]
-    pub(super) fn take(&mut self, split: &SplitId, reach: &Reach, out: &mut Vec<Record>) -> bool {
+    pub(super) fn take(
+        &mut self,
+        split: &SplitId,
+        reach: &Reach,
+        out: &mut Vec<Record>,
+        values: &mut Values,
+    ) -> Result<bool> {
         let before = out.len();
         let has_more = match &mut self.records {
-            Records::Decoded(decoded) => decoded.take(reach, out),
-            Records::Encoded(encoded) => encoded.take(split, reach, out),
+            Records::Decoded(decoded) => Ok(decoded.take(reach, out)),
+            Records::Encoded(encoded) => Ok(encoded.take(split, reach, out)),
+            Records::Typed(typed) => typed.take(reach, out, values),
         };
         self.left = self.left.saturating_sub(out.len() - before);
         has_more
@@ -75,6 +95,7 @@ impl Chunk {
         match &self.records {
             Records::Decoded(decoded) => decoded.position(),
             Records::Encoded(encoded) => encoded.position(),
+            Records::Typed(typed) => typed.position(),
         }
     }
 
@@ -83,6 +104,7 @@ impl Chunk {
         match &self.records {
             Records::Decoded(decoded) => server_time(decoded.records.as_slice().first()?),
             Records::Encoded(encoded) => encoded.next_time(),
+            Records::Typed(typed) => typed.next_time(),
         }
     }
 

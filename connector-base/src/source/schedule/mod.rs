@@ -20,6 +20,7 @@ mod shares;
 mod slot;
 mod slots;
 mod status;
+mod typed;
 
 pub use batch::{Batch, Event, Events};
 pub(super) use budget::Lease;
@@ -30,3 +31,4 @@ pub(super) use notice::{Notice, Standing, Tally};
 pub(super) use scheduler::{FutureRecord, Rules, Scheduler};
 pub(super) use slot::Slot;
 pub use status::ReaderStatus;
+pub(super) use typed::{Sessions, Typed, Waiting};

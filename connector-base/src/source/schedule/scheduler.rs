@@ -243,7 +243,7 @@ impl Scheduler {
             self.settle(index);
             return;
         }
-        let out = batch.records_mut();
+        let (out, values) = batch.contents_mut();
         if out.capacity() == 0 {
             let expected = slot.buffer().bytes() / SMALL_RECORD_BYTES * splits;
             out.reserve(most.min(expected) + 1);
@@ -252,7 +252,7 @@ impl Scheduler {
             limit: turn.limit,
             full: most,
         };
-        let run = slot.take(&reach, self.announced, out);
+        let run = slot.take(&reach, self.announced, out, values);
         let tally = &run.tally;
         self.late_records += tally.late as u64;
         if tally.future > 0 {

@@ -6,7 +6,9 @@ use super::{
     Delivery, SlotId, Standing, Tally,
     buffer::{Buffer, Run},
 };
-use crate::{Record, Result, host::SplitState, source::connector::Reach, time::Level};
+use crate::{
+    Record, Result, decode::Values, host::SplitState, source::connector::Reach, time::Level,
+};
 
 /// Where a split's next fetch stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -181,8 +183,14 @@ impl Slot {
 
     /// Hands out one run of records. See [`Buffer::take`].
     #[inline]
-    pub(super) fn take(&mut self, reach: &Reach, watermark: Level, out: &mut Vec<Record>) -> Run {
-        let run = self.buffer.take(reach, watermark, out);
+    pub(super) fn take(
+        &mut self,
+        reach: &Reach,
+        watermark: Level,
+        out: &mut Vec<Record>,
+        values: &mut Values,
+    ) -> Run {
+        let run = self.buffer.take(reach, watermark, out, values);
         self.held_seconds = 0;
         self.uncounted.add(&run.tally);
         run

@@ -1,0 +1,62 @@
+//! Prepares a source's decoders for the records of one fetch.
+
+use tokio::time::Instant;
+
+use super::packing::Timing;
+use crate::{
+    Result, SplitId,
+    decode::{AnyDecoder, Fetched, Session},
+    runtime::retry::Retry,
+    source::{
+        connector::Source,
+        schedule::{Records, Sessions, Typed, Waiting},
+    },
+    watermark::Stamper,
+};
+
+/// The records of a chunk that decodes `records` as they are handed out.
+pub(super) async fn prepare<S: Source>(
+    records: Waiting,
+    split: &SplitId,
+    stamper: &mut Stamper,
+    timing: &mut Timing<'_>,
+) -> Result<Records> {
+    let settings = timing.settings;
+    let fetched = Fetched::visiting(&records);
+    let mut sessions = Sessions {
+        time: None,
+        value: None,
+    };
+    if let Some(decoder) = settings.watermarks.time_decoder() {
+        sessions.time = Some(start_session(decoder, &fetched, split, timing).await?);
+    }
+    if let Some(decoder) = settings.watermarks.value_decoder() {
+        sessions.value = Some(start_session(decoder, &fetched, split, timing).await?);
+    }
+    let ahead = stamper.lookahead(timing.horizon);
+    let typed = Typed::new(records, sessions, ahead, S::POSITION_NAME);
+    Ok(Records::Typed(Box::new(typed)))
+}
+
+/// A passing fault is waited out here, with the records in hand: some, such as a pipe's, can't be
+/// fetched again. The fetcher does nothing else meanwhile, as in an outage.
+async fn start_session(
+    decoder: &AnyDecoder,
+    records: &Fetched<'_>,
+    split: &SplitId,
+    timing: &mut Timing<'_>,
+) -> Result<Box<dyn Session>> {
+    let mut retry = Retry::default();
+    loop {
+        let error = match decoder.prepare(records).await {
+            Ok(session) => return Ok(session),
+            Err(error) => error.in_split(split),
+        };
+        let now = Instant::now();
+        let delay = retry.delay(&error, now, timing.settings.retry_deadline)?;
+        if timing.warnings.allows(now) {
+            tracing::warn!("preparing to decode failed, and will be retried: {error:#}");
+        }
+        tokio::time::sleep(delay).await;
+    }
+}
