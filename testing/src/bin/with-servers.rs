@@ -3,14 +3,15 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode};
 
-use connector_testing::{Kafka, Kinesis, Pulsar, S3};
+use connector_testing::{Kafka, Kinesis, Pulsar, S3, SchemaRegistry};
 
-const USAGE: &str = "usage: with-servers [--only kafka,pulsar,kinesis,s3] COMMAND [ARGUMENT...]";
+const USAGE: &str =
+    "usage: with-servers [--only kafka,pulsar,kinesis,s3,registry] COMMAND [ARGUMENT...]";
 
 /// Starts a server, and gives the variable and value that lead to it.
 type Start = fn() -> (&'static str, String);
 
-const SERVERS: [(&str, Start); 4] = [
+const SERVERS: [(&str, Start); 5] = [
     ("kafka", || {
         (Kafka::VARIABLE, Kafka::shared().address().to_owned())
     }),
@@ -25,6 +26,12 @@ const SERVERS: [(&str, Start); 4] = [
         (Kinesis::VARIABLE, Kinesis::shared().endpoint().to_owned())
     }),
     ("s3", || (S3::VARIABLE, S3::shared().endpoint().to_owned())),
+    ("registry", || {
+        (
+            SchemaRegistry::VARIABLE,
+            SchemaRegistry::shared().url().to_owned(),
+        )
+    }),
 ];
 
 fn main() -> ExitCode {

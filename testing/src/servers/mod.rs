@@ -7,6 +7,7 @@ mod kinesis;
 mod node;
 mod private;
 mod pulsar;
+mod registry;
 mod s3;
 
 pub use kafka::{Kafka, KafkaBuilder};
@@ -14,6 +15,7 @@ pub use kinesis::{Kinesis, KinesisBuilder};
 pub use node::Node;
 pub use private::Private;
 pub use pulsar::{Pulsar, PulsarBuilder, PulsarProxy};
+pub use registry::SchemaRegistry;
 pub use s3::S3;
 
 use crate::machine::cache::Jars;
@@ -24,7 +26,10 @@ pub fn fetch_servers() {
     std::thread::scope(|scope| {
         // One after the other, since Maven doesn't lock its own repository.
         scope.spawn(|| {
-            [Jars::Kafka, Jars::Kafka3, Jars::Pulsar, Jars::PulsarProxy].map(Jars::class_path)
+            for jars in [Jars::Kafka, Jars::Kafka3, Jars::Pulsar, Jars::PulsarProxy] {
+                jars.class_path();
+            }
+            registry::jar();
         });
         scope.spawn(kinesis::package);
         scope.spawn(s3::python);
