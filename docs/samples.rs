@@ -41,6 +41,9 @@ mod pulsar {}
 #[doc = include_str!("recipes.md")]
 mod recipes {}
 
+#[doc = include_str!("schemas.md")]
+mod schemas {}
+
 #[doc = include_str!("settings.md")]
 mod settings {}
 

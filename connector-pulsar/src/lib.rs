@@ -21,6 +21,7 @@
 
 mod compression;
 mod id;
+mod schema;
 mod settings;
 mod sink;
 mod source;
@@ -30,6 +31,7 @@ mod wire;
 pub use compression::Compression;
 pub use connector_base as base;
 pub use id::MessageId;
+pub use schema::{PulsarSchema, SchemaName};
 pub use settings::OAuth2;
 pub use sink::{Batching, Hashing, PulsarSink, SchemaChoice};
 pub use source::{PulsarPartition, PulsarPosition, PulsarSource};

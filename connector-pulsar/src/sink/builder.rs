@@ -167,6 +167,14 @@ impl PulsarSink {
         }
         self
     }
+
+    /// Reports the first setting that was wrong.
+    pub(super) fn check(&self) -> Result<()> {
+        match &self.mistake {
+            Some(mistake) => Err(mistake.clone()),
+            None => Ok(()),
+        }
+    }
 }
 
 #[async_trait]
@@ -176,9 +184,7 @@ impl Sink for PulsarSink {
     }
 
     async fn connect(&self) -> Result<Box<dyn SinkClient>> {
-        if let Some(mistake) = &self.mistake {
-            return Err(mistake.clone());
-        }
+        self.check()?;
         Ok(Box::new(Client::connect(self.clone()).await?))
     }
 }

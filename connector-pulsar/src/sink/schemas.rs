@@ -12,7 +12,9 @@ use connector_base::{
 use pulsar::proto::{Schema, schema::Type};
 use tokio::sync::{Mutex, OnceCell};
 
+use super::PulsarSink;
 use crate::{
+    PulsarSchema,
     settings::ServiceUrl,
     source::{Encoding, SchemaLink, encoding},
     topic::Topic,
@@ -53,6 +55,22 @@ impl FromStr for SchemaChoice {
                 config::parse(text, "copied, latest, none or a version's number").map(Self::Version)
             }
         }
+    }
+}
+
+impl PulsarSink {
+    /// Asks the cluster for the latest schema of the sink's topic, which must have one.
+    pub async fn latest_schema(&self) -> Result<PulsarSchema> {
+        self.check()?;
+        let topic = Topic::parse(&self.topic)?;
+        let cluster = Cluster::connect(&self.client).await?;
+        let partitions = cluster.partitions(&topic).await?;
+        let partition = partitions.first().unwrap_or(&topic);
+        let Some(latest) = fetch_schema(&cluster, partition, None).await? else {
+            let message = format!("{topic} has no schema: upload one to the topic first");
+            return Err(Error::new(ErrorKind::Config, message));
+        };
+        Ok(PulsarSchema::new(latest))
     }
 }
 
