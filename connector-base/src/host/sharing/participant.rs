@@ -123,6 +123,8 @@ pub(crate) struct Participant {
     survey: Option<Surveying>,
     commit: Option<Commit>,
     changes: Vec<Change>,
+    /// The last listing has left rows to be made or deleted, which the next read does.
+    has_rows_to_change: bool,
     /// Whether anything has happened since the last review of all splits.
     needs_review: bool,
     /// When the first of the peers' marks expires, which calls for a review too.
@@ -148,6 +150,7 @@ impl Participant {
             survey: None,
             commit: None,
             changes: Vec::new(),
+            has_rows_to_change: false,
             needs_review: true,
             next_expiry: None,
             reviewed_needs: Needs::default(),
@@ -342,7 +345,10 @@ impl Participant {
     }
 
     fn review_needs(&self) -> Needs {
-        let mut needs = Needs::default();
+        let mut needs = Needs {
+            read: self.has_rows_to_change,
+            ..Needs::default()
+        };
         let is_founded = self.roster.is_founded();
         let can_found = !is_founded && self.roster.awaited().is_none();
         for (name, holding) in &self.holdings {
@@ -451,6 +457,12 @@ impl Participant {
             }
         }
         self.roster.take_listing(listed);
+        let roster = &self.roster;
+        if !retired.is_empty() || roster.entries().any(|(_, entry)| roster.lacks_row(entry)) {
+            // A lease can be taken only once its row exists, so that can't wait for the interval.
+            self.has_rows_to_change = true;
+            self.timetable.quicken();
+        }
         Ok(())
     }
 
@@ -490,6 +502,7 @@ impl Participant {
             return;
         };
         self.needs_review = true;
+        self.has_rows_to_change = false;
         self.timetable.read(now);
         let postponed = BTreeSet::from_iter(read.postponed);
         let is_final = |name: &str, holding: &Holding| {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{
-    Grant, GroupReader, ListRequest, Note, Participant, Peers, RowsRead, StoredRow, Terms,
+    Grant, GroupReader, ListRequest, Note, Participant, Peers, RowsRead, StoredRow, Survey, Terms,
     note::{Cause, Rest},
 };
 use crate::{
@@ -265,4 +265,22 @@ fn an_idle_mark_counts_from_its_first_renewal_until_it_expires() {
     member.now += Duration::from_millis(1);
     member.advance();
     assert_eq!(member.reader.peers, Hold::At(level(5)));
+}
+
+#[test]
+fn the_row_of_a_new_split_is_made_without_waiting_for_the_interval() {
+    let mut member = Member::open(&[row("a", 1, 5)], &[split("b", 0)]);
+    member.now += Duration::from_millis(10);
+    let Some(Survey::Read(request)) = member.participant.next_survey(member.now) else {
+        panic!("no read is due");
+    };
+    assert_eq!(request.create.len(), 1);
+
+    // An owner that makes no rows isn't asked again and again.
+    member
+        .participant
+        .take_rows(member.now, RowsRead::default());
+    member.advance();
+    member.now += Duration::from_millis(900);
+    assert!(member.participant.next_survey(member.now).is_none());
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use connector_base::{Pipeline, Stop, Watermarks, source::ReaderStatus};
-use connector_testing::{MemoryGroup, MemorySource, eventually};
+use connector_testing::{MemorySource, eventually};
 use tokio::time::Instant;
 
 use super::{INTERVAL, Rig, Running, SPLIT_STEP, number, pass};
@@ -125,27 +125,25 @@ async fn the_status_names_the_split_and_the_member_that_hold_the_group() {
 async fn an_idle_split_holds_nobody_until_its_member_stops_saying_so() {
     let rig = Rig::new(2, 0);
     let handed = Handed::default();
-    let start = |name: &str, watermarks: Watermarks, sink| {
+    let start = |name: &str, watermarks: Watermarks| {
         let pipeline = handed.pipeline(&rig, name, rig.input.source());
-        Running::start(pipeline.watermarks(watermarks), sink)
+        Running::start(pipeline.watermarks(watermarks), rig.sink())
     };
-    let _busy = start("a", aligned(), rig.sink());
-    let sink = rig.sink();
-    let _quiet = start("b", aligned().idle_after(INTERVAL), sink.clone());
+    let _busy = start("a", aligned());
+    let _quiet = start("b", aligned().idle_after(INTERVAL));
     rig.until_owns("b", 1).await;
     let quiet = rig.group.splits_of("b")[0];
     let busy = 1 - quiet;
     rig.append(busy, 0..500);
     eventually("the busy split", async || handed.latest(busy) == Some(499)).await;
 
-    // The split wakes, and its member can't store that, since it can't flush.
-    sink.is_stalled.send_replace(true);
-    rig.append(quiet, 500..510);
-    tokio::time::sleep(MemoryGroup::SESSION).await;
+    // The mark lasts three intervals and five seconds, which is less than the session.
+    rig.group.disconnect("b");
+    pass(8500).await;
     rig.append(busy, 500..1000);
-    tokio::time::sleep(MemoryGroup::SESSION).await;
-    assert!(handed.latest(busy) <= Some(500 + DRIFT));
+    pass(500).await;
+    assert_eq!(handed.latest(busy), Some(499 + DRIFT));
 
-    sink.is_stalled.send_replace(false);
+    rig.group.reconnect("b");
     eventually("the busy split", async || handed.latest(busy) == Some(999)).await;
 }
