@@ -3,15 +3,15 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode};
 
-use connector_testing::{Kafka, Kinesis, Pulsar, S3, SchemaRegistry};
+use connector_testing::{DynamoDb, Kafka, Kinesis, Pulsar, S3, SchemaRegistry};
 
 const USAGE: &str =
-    "usage: with-servers [--only kafka,pulsar,kinesis,s3,registry] COMMAND [ARGUMENT...]";
+    "usage: with-servers [--only kafka,pulsar,kinesis,dynamodb,s3,registry] COMMAND [ARGUMENT...]";
 
 /// Starts a server, and gives the variable and value that lead to it.
 type Start = fn() -> (&'static str, String);
 
-const SERVERS: [(&str, Start); 5] = [
+const SERVERS: [(&str, Start); 6] = [
     ("kafka", || {
         (Kafka::VARIABLE, Kafka::shared().address().to_owned())
     }),
@@ -24,6 +24,9 @@ const SERVERS: [(&str, Start); 5] = [
     }),
     ("kinesis", || {
         (Kinesis::VARIABLE, Kinesis::shared().endpoint().to_owned())
+    }),
+    ("dynamodb", || {
+        (DynamoDb::VARIABLE, DynamoDb::shared().endpoint().to_owned())
     }),
     ("s3", || (S3::VARIABLE, S3::shared().endpoint().to_owned())),
     ("registry", || {

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::{Request, Uri};
 use hyper_util::rt::TokioIo;
+use serde_json::Value;
 use tokio::net::TcpStream;
 
 use crate::background;
@@ -39,6 +40,28 @@ pub(super) fn call(
         .header("content-length", body.len())
         .body(Full::new(Bytes::from(body.to_owned())))?;
     background::block_on(async move { tokio::time::timeout(TIMEOUT, send(host, request)).await? })
+}
+
+/// Calls an emulator of an AWS service that speaks JSON, with a signature that has only the right form.
+pub(super) fn call_aws(
+    endpoint: &str,
+    service: &str,
+    content_type: &str,
+    target: &str,
+    request: &Value,
+) -> Result<Value, String> {
+    let authorization = format!(
+        "AWS4-HMAC-SHA256 Credential=testing/20250101/us-east-1/{service}/aws4_request, \
+         SignedHeaders=host, Signature=0"
+    );
+    let headers = [
+        ("content-type", content_type),
+        ("x-amz-target", target),
+        ("x-amz-date", "20250101T000000Z"),
+        ("authorization", &authorization),
+    ];
+    let reply = call("POST", endpoint, &headers, &request.to_string());
+    Ok(serde_json::from_str(&reply.map_err(|error| error.to_string())?).unwrap_or_default())
 }
 
 async fn send(host: String, request: Request<Full<Bytes>>) -> Result<String, Failure> {

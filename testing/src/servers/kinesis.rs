@@ -78,20 +78,8 @@ impl Kinesis {
     #[doc(hidden)]
     pub fn call(&self, action: &str, request: &Value) -> Result<Value, String> {
         let target = format!("Kinesis_20131202.{action}");
-        let authorization = format!(
-            "AWS4-HMAC-SHA256 Credential={}/20250101/{}/kinesis/aws4_request, \
-             SignedHeaders=host, Signature=0",
-            Self::ACCESS_KEY,
-            Self::REGION
-        );
-        let headers = [
-            ("content-type", "application/x-amz-json-1.1"),
-            ("x-amz-target", &target),
-            ("x-amz-date", "20250101T000000Z"),
-            ("authorization", &authorization),
-        ];
-        let reply = http::call("POST", &self.endpoint, &headers, &request.to_string());
-        Ok(serde_json::from_str(&reply.map_err(|error| error.to_string())?).unwrap_or_default())
+        let content_type = "application/x-amz-json-1.1";
+        http::call_aws(&self.endpoint, "kinesis", content_type, &target, request)
     }
 
     /// Creates a stream, and waits until it is active.

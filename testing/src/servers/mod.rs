@@ -1,6 +1,7 @@
 //! Real servers: found through the environment, or started as containers or local processes.
 
 mod container;
+mod dynamodb;
 mod http;
 mod kafka;
 mod kinesis;
@@ -10,6 +11,7 @@ mod pulsar;
 mod registry;
 mod s3;
 
+pub use dynamodb::DynamoDb;
 pub use kafka::{Kafka, KafkaBuilder};
 pub use kinesis::{Kinesis, KinesisBuilder};
 pub use node::Node;
@@ -32,6 +34,7 @@ pub fn fetch_servers() {
             registry::jar();
         });
         scope.spawn(kinesis::package);
+        scope.spawn(dynamodb::package);
         scope.spawn(s3::python);
     });
 }
