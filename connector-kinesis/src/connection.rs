@@ -92,32 +92,26 @@ impl Connection {
     /// The SDK's retries would hide throttling and repeat writes out of order, and its stall
     /// detector would take a paused subscription for a broken one.
     fn tune(&self, builder: Builder) -> Config {
-        let timeouts = TimeoutConfig::builder()
-            .connect_timeout(CONNECT_TIMEOUT.min(self.request_timeout))
-            .read_timeout(self.request_timeout)
-            .operation_timeout(self.request_timeout);
         builder
             .behavior_version(BehaviorVersion::latest())
             .retry_config(RetryConfig::disabled())
-            .timeout_config(timeouts.build())
+            .timeout_config(self.timeouts())
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
+            .build()
+    }
+
+    pub(crate) fn timeouts(&self) -> TimeoutConfig {
+        TimeoutConfig::builder()
+            .connect_timeout(CONNECT_TIMEOUT.min(self.request_timeout))
+            .read_timeout(self.request_timeout)
+            .operation_timeout(self.request_timeout)
             .build()
     }
 
     fn check(&self, stream: &StreamId) -> Result<()> {
         let refuse = |message: String| Err(Error::new(ErrorKind::Config, message));
         if let Some(endpoint) = &self.endpoint {
-            if endpoint.contains('@') {
-                return refuse("the Kinesis endpoint must not hold a user or password".into());
-            }
-            let host = endpoint.strip_prefix("http://");
-            let host = host.or(endpoint.strip_prefix("https://"));
-            if host.is_none_or(|host| host.is_empty() || host.contains([' ', '?', '#', '='])) {
-                return refuse(format!(
-                    "the Kinesis endpoint {} must be a URL like http://localhost:4566",
-                    config::quoted(endpoint)
-                ));
-            }
+            check_endpoint("Kinesis", endpoint)?;
         }
         if let (Some(given), Some(own)) = (self.region.as_deref(), stream.region())
             && given != own
@@ -136,15 +130,35 @@ impl Connection {
     }
 }
 
+/// Refuses a URL that can't be a service's. `whose` names the service in the message.
+pub(crate) fn check_endpoint(whose: &str, endpoint: &str) -> Result<()> {
+    let refuse = |message: String| Err(Error::new(ErrorKind::Config, message));
+    if endpoint.contains('@') {
+        return refuse(format!(
+            "the {whose} endpoint must not hold a user or password"
+        ));
+    }
+    let host = endpoint.strip_prefix("http://");
+    let host = host.or(endpoint.strip_prefix("https://"));
+    if host.is_none_or(|host| host.is_empty() || host.contains([' ', '?', '#', '='])) {
+        return refuse(format!(
+            "the {whose} endpoint {} must be a URL like http://localhost:4566",
+            config::quoted(endpoint)
+        ));
+    }
+    Ok(())
+}
+
+/// An endpoint that hasn't been checked, unless it may hold a password or a token.
+pub(crate) fn without_secrets(endpoint: Option<&str>) -> Option<&str> {
+    endpoint.filter(|url| !url.contains(['@', '?', '=']))
+}
+
 impl fmt::Debug for Connection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let endpoint = self.endpoint.as_deref();
         f.debug_struct("Connection")
             .field("region", &self.region)
-            .field(
-                "endpoint",
-                &endpoint.filter(|url| !url.contains(['@', '?', '='])),
-            )
+            .field("endpoint", &without_secrets(self.endpoint.as_deref()))
             .field("profile", &self.profile)
             .field("request_timeout", &self.request_timeout)
             .finish_non_exhaustive()

@@ -1,8 +1,9 @@
 //! A source and a sink for Amazon Kinesis Data Streams.
 //!
 //! [`KinesisSource`] reads a stream in order through splits and merges, by polling or by enhanced
-//! fan-out, and unpacks the Kinesis Producer Library's aggregates. [`KinesisSink`] writes within
-//! each shard's rate limit, keeps the order per key, and can aggregate.
+//! fan-out, and unpacks the Kinesis Producer Library's aggregates. Copies of a job can share its
+//! shards, by leases in DynamoDB. [`KinesisSink`] writes within each shard's rate limit, keeps the
+//! order per key, and can aggregate.
 //!
 //! ```no_run
 //! use connector_kinesis::base::{Producer, Record, SourceReader, Watermarks};
@@ -28,6 +29,7 @@ mod aggregate;
 mod api;
 mod connection;
 mod hash;
+mod lease;
 mod sink;
 mod source;
 mod stream;

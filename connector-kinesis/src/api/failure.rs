@@ -7,8 +7,13 @@ use std::{
 };
 
 use aws_credential_types::provider::error::CredentialsError;
-use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_kinesis::{
+    config::http::HttpResponse,
+    error::{ProvideErrorMetadata, SdkError},
+};
 use connector_base::{Error, ErrorKind, aws::PassingError};
+
+use super::clock::is_skewed;
 
 /// How long calls are repeated while all are refused for their credentials or their time.
 const SIGNATURE_PATIENCE: Duration = Duration::from_secs(60);
@@ -20,6 +25,8 @@ pub(crate) enum Code {
     InvalidArgument,
     NotFound,
     InUse,
+    /// The condition of a write to DynamoDB didn't hold.
+    ConditionFailed,
     /// The credentials have expired or the clock is wrong. The SDK mends either for the next call.
     StaleSignature,
     Other,
@@ -77,6 +84,7 @@ impl Failure {
             "ExpiredIterator" => (Code::ExpiredIterator, Unavailable, ""),
             "InvalidArgument" => (Code::InvalidArgument, Config, ""),
             "ResourceInUse" => (Code::InUse, Unavailable, ""),
+            "ConditionalCheckFailed" => (Code::ConditionFailed, Unavailable, ""),
             "ResourceNotFound" => {
                 let advice = "; check the name, the region and the account";
                 (Code::NotFound, NotFound, advice)
@@ -122,6 +130,18 @@ impl Failure {
             error,
             origin,
         }
+    }
+
+    /// The failure of a call over HTTP, to Kinesis or to DynamoDB.
+    pub(crate) fn from_http<E>(call: &str, error: SdkError<E, HttpResponse>) -> Self
+    where
+        E: ProvideErrorMetadata + StdError + Send + Sync + 'static,
+    {
+        let head = error.raw_response().map(|raw| Head {
+            status: raw.status().as_u16(),
+            is_skewed: is_skewed(raw),
+        });
+        Self::from_sdk(call, error, head)
     }
 
     pub(super) fn from_sdk<E, R>(call: &str, error: SdkError<E, R>, head: Option<Head>) -> Self
@@ -179,14 +199,14 @@ impl Failure {
 
 /// Tells credentials that stay expired, such as a fixed session token, from ones being renewed.
 #[derive(Default)]
-pub(super) struct StaleSignatures {
+pub(crate) struct StaleSignatures {
     /// The first refusal since a call last succeeded.
     since: Option<Instant>,
 }
 
 impl StaleSignatures {
     /// Notes a refusal, and says whether another try is still worth it.
-    pub(super) fn note(&mut self, now: Instant, last_success: Option<Instant>) -> bool {
+    pub(crate) fn note(&mut self, now: Instant, last_success: Option<Instant>) -> bool {
         self.since.take_if(|since| Some(*since) < last_success);
         now < *self.since.get_or_insert(now) + SIGNATURE_PATIENCE
     }

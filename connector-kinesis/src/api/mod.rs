@@ -1,4 +1,4 @@
-//! The calls that the connector makes, in its own types. Nothing outside this folder makes one.
+//! The calls to Kinesis, in the connector's own types. Nothing outside this folder makes one.
 
 mod account;
 mod clock;
@@ -16,7 +16,7 @@ use futures::stream::BoxStream;
 
 pub(crate) use self::{
     connections::{Connections, MakeHttpClient},
-    failure::{Code, Failure},
+    failure::{Code, Failure, StaleSignatures},
     retries::{Retries, with_retries},
     sdk::Sdk,
 };

@@ -26,8 +26,8 @@ use futures::StreamExt;
 use super::{
     Api, Code, Consumer, Entry, Events, Failure, Page, Put, Reply, Seek, Shard, Stored, Summary,
     account::DescriptionQuota,
-    clock::{ServerClock, is_skewed, timestamp},
-    failure::{Head, StaleSignatures},
+    clock::{ServerClock, timestamp},
+    failure::StaleSignatures,
 };
 use crate::{MIB, lock, stream::StreamId};
 
@@ -69,11 +69,7 @@ impl Sdk {
     where
         E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
     {
-        let head = error.raw_response().map(|raw| Head {
-            status: raw.status().as_u16(),
-            is_skewed: is_skewed(raw),
-        });
-        let mut failure = Failure::from_sdk(&self.call(action, subject), error, head);
+        let mut failure = Failure::from_http(&self.call(action, subject), error);
         if failure.code == Code::StaleSignature {
             let last_success = self.clock.last_success();
             let may_pass = lock(&self.stale_signatures).note(Instant::now(), last_success);

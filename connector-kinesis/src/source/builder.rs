@@ -16,6 +16,7 @@ use serde::Deserialize;
 use super::{KinesisPosition, KinesisShard, client::Client, options::KEYS, part::Part, seek};
 use crate::{
     connection::{Connection, connection_setters},
+    lease::LeaseSettings,
     stream::{StreamId, shard_number},
 };
 
@@ -58,6 +59,7 @@ pub struct KinesisSource {
     pub(super) consumer: Option<String>,
     pub(super) deaggregate: bool,
     pub(super) skip_lost_records: bool,
+    pub(super) leases: LeaseSettings,
     /// The first wrong option, reported at connect.
     mistake: Option<Error>,
 }
@@ -84,6 +86,7 @@ impl KinesisSource {
             consumer: None,
             deaggregate: true,
             skip_lost_records: false,
+            leases: LeaseSettings::default(),
             mistake,
         }
     }
@@ -163,7 +166,8 @@ impl KinesisSource {
     /// Reads by enhanced fan-out, as the consumer with this name or ARN.
     ///
     /// Each job needs its own. A name that is new is registered, and is deregistered when the
-    /// reader is [closed](connector_base::SourceReader::close). A consumer that exists is left.
+    /// reader is [closed](connector_base::SourceReader::close). A consumer that exists is left,
+    /// and so is that of a shared source, which all its members use.
     #[must_use]
     pub fn fan_out(mut self, consumer: impl Into<String>) -> Self {
         self.consumer = Some(consumer.into());
@@ -182,6 +186,28 @@ impl KinesisSource {
     #[must_use]
     pub fn skip_lost_records(mut self, skip: bool) -> Self {
         self.skip_lost_records = skip;
+        self
+    }
+
+    /// DynamoDB's URL, for the lease table of a source that is
+    /// [shared](connector_base::Pipeline::share). Default: AWS's, in the stream's region.
+    ///
+    /// A shared source whose stream has an [`endpoint`](Self::endpoint) is refused without one, so
+    /// that a trial on an emulator never writes to a table at AWS.
+    #[must_use]
+    pub fn lease_endpoint(mut self, url: impl Into<String>) -> Self {
+        self.leases.endpoint = Some(url.into());
+        self
+    }
+
+    /// How long a member of a shared source keeps its shards after it falls silent: from a second
+    /// to an hour. Default: 10 seconds.
+    ///
+    /// It renews its leases and scans the table three times in that period, so a longer one costs
+    /// fewer requests. The members of a group may differ in this setting.
+    #[must_use]
+    pub fn lease_duration(mut self, duration: Duration) -> Self {
+        self.leases.duration = duration;
         self
     }
 

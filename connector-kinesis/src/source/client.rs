@@ -10,7 +10,8 @@ use async_trait::async_trait;
 use connector_base::{
     Result,
     source::{
-        CursorReader, Discovery, Loss, SeekTarget, SourceClient, SourceContext, Split, SplitReader,
+        CursorReader, Discovery, Loss, Member, SeekTarget, SourceClient, SourceContext, Split,
+        SplitOwner, SplitReader,
     },
 };
 
@@ -19,6 +20,7 @@ use super::{
     consumer::Consumer,
     cursor::{Cursor, Parked},
     discovery,
+    owner::Owner,
     polling::Quotas,
     retention::Retention,
     seek,
@@ -103,6 +105,13 @@ impl SourceClient<KinesisSource> for Client {
         let reader = CursorReader::new(move |split| Cursor::new(shared.clone(), &split));
         // Each call has its own timeout, and waiting for a turn among many shards is no fault.
         Ok(Box::new(reader.timeout(Duration::MAX)))
+    }
+
+    async fn owner(&self, member: Member) -> Result<Box<dyn SplitOwner<KinesisSource>>> {
+        if let Some(consumer) = &self.0.consumer {
+            consumer.share();
+        }
+        Ok(Box::new(Owner::open(&self.0, &member).await?))
     }
 
     async fn close(&self) -> Result<()> {

@@ -2,8 +2,15 @@
 //!
 //! AWS bills for a consumer for as long as it is registered. So one that is given by name is
 //! registered only when a shard is about to be read, and whoever registered it deregisters it.
+//! The members of a group use one consumer, and none of them knows that it is the last.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use connector_base::{Error, ErrorKind, Result};
 use tokio::{sync::Mutex, time::sleep};
@@ -21,6 +28,7 @@ pub(super) struct Consumer {
     stream_arn: String,
     /// `None` for a consumer that was given by its ARN.
     name: Option<String>,
+    is_shared: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -47,12 +55,22 @@ impl Consumer {
             api,
             stream_arn: stream_arn.to_owned(),
             name: (!is_arn).then(|| given.to_owned()),
+            is_shared: AtomicBool::new(false),
             state: Mutex::new(State {
                 arn: is_arn.then(|| given.to_owned()),
                 is_ours: false,
                 is_released: false,
             }),
         })
+    }
+
+    /// Notes that other members of a group read as this consumer too.
+    pub(super) fn share(&self) {
+        self.is_shared.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.is_shared.load(Ordering::Relaxed)
     }
 
     /// The ARN of the active consumer, which is registered if its name is new.
@@ -94,9 +112,14 @@ impl Consumer {
             let was_ours = std::mem::replace(&mut state.is_ours, true);
             let failure = match self.api.register_consumer(&self.stream_arn, name).await {
                 Ok(consumer) => {
+                    let fate = if self.is_shared() {
+                        "stays registered when the group stops"
+                    } else {
+                        "is deregistered when this reader closes, but not if it is killed"
+                    };
                     tracing::info!(
                         "registered the fan-out consumer {}, which AWS bills for by the hour; it \
-                         is deregistered when this reader closes, but not if it is killed",
+                         {fate}",
                         consumer.arn
                     );
                     return Ok(Some(consumer));
@@ -134,11 +157,12 @@ impl Consumer {
         self.state.lock().await.is_ours = false;
     }
 
-    /// Deregisters the consumer, if this client registered it.
+    /// Deregisters the consumer, if this client registered it and no group uses it.
     pub(super) async fn release(&self) -> Result<()> {
         let mut state = self.state.lock().await;
         state.is_released = true;
-        let Some(name) = self.name.as_deref().filter(|_| state.is_ours) else {
+        let is_ours_alone = state.is_ours && !self.is_shared();
+        let Some(name) = self.name.as_deref().filter(|_| is_ours_alone) else {
             return Ok(());
         };
         match with_retries(|| self.api.deregister_consumer(&self.stream_arn, name)).await {

@@ -225,7 +225,7 @@ impl Cursor {
         match failure.code {
             Code::ExpiredIterator => return Ok(()),
             Code::InvalidArgument | Code::NotFound => self.feed.reset(),
-            Code::InUse | Code::StaleSignature | Code::Other => {
+            Code::InUse | Code::ConditionFailed | Code::StaleSignature | Code::Other => {
                 self.park();
                 return Err(failure.error);
             }

@@ -123,7 +123,9 @@ impl Feed for FanOut {
             };
             match subscription.pages.recv().await {
                 Some(Ok(page)) => break (page, self.subscription.insert(subscription).asked),
-                Some(Err(failure)) if failure.code == Code::InUse => {
+                // In a group the lease says who reads a shard. A member that has lost it may
+                // subscribe once more before it knows, and the owner then subscribes again.
+                Some(Err(failure)) if failure.code == Code::InUse && !self.consumer.is_shared() => {
                     self.consumer.disown().await;
                     let message = format!(
                         "another reader has subscribed as {}: give each job its own consumer",

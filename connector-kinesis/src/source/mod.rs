@@ -3,6 +3,8 @@
 //! `discovery` lists the shards and their lineage. A shard's `cursor` takes pages from a `feed`,
 //! which is `polling` or `fan_out`, and `progress` turns their records into ours and moves the
 //! `position`. The cursor also notices when unread records have left the stream's `retention`.
+//!
+//! A source that is shared has an `owner`, which keeps its splits in the `rows` of a lease table.
 
 mod builder;
 mod client;
@@ -12,12 +14,14 @@ mod discovery;
 mod fan_out;
 mod feed;
 mod options;
+mod owner;
 mod pace;
 mod part;
 mod polling;
 mod position;
 mod progress;
 mod retention;
+mod rows;
 mod seek;
 #[cfg(test)]
 mod tests;

@@ -29,6 +29,12 @@ const OWN_KEYS: &[Key<KinesisSource>] = &[
     Key::new("deaggregate", |source, text| {
         Ok(source.deaggregate(config::flag(text)?))
     }),
+    Key::new("lease_endpoint", |source, text| {
+        Ok(source.lease_endpoint(text))
+    }),
+    Key::new("lease_duration", |source, text| {
+        Ok(source.lease_duration(config::duration(text)?))
+    }),
     Key::new("skip_lost_records", |source, text| {
         Ok(source.skip_lost_records(config::flag(text)?))
     }),

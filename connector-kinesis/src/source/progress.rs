@@ -144,6 +144,8 @@ impl Progress {
                     true
                 };
                 let whole = match aggregate {
+                    // KCL's checkpoint after a plain record names its sub-record 0.
+                    None if first > 0 && is_plain(stored) => true,
                     None => emit(stored.key.clone(), stored.data.clone(), None, true),
                     Some(aggregate) => (first..).zip(aggregate.records(first)).all(|each| {
                         let (number, (key, data)) = each;
@@ -188,4 +190,8 @@ impl Progress {
             },
         }
     }
+}
+
+fn is_plain(stored: &Stored) -> bool {
+    matches!(Aggregate::parse(&stored.data), Ok(None))
 }

@@ -11,6 +11,7 @@ mod emulator;
 mod fan_out;
 mod faults;
 mod identity;
+mod leases;
 mod metrics;
 mod neighbours;
 mod polling;

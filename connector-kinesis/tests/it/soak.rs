@@ -128,7 +128,7 @@ fn refuse_at_random(rig: &Rig, random: &mut Rng) {
     rig.on_entry(move |_| (entries.u8(..100) < 3).then_some(THROTTLED));
 }
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     env::var(name).map_or(default, |value| value.parse().expect("a number"))
 }
 
