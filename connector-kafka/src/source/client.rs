@@ -1,11 +1,14 @@
 //! A connected source.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use connector_base::{
     Result, async_trait,
     config::{Setting, quoted},
-    source::{Discovery, SeekTarget, Source, SourceClient, SourceContext, Split, SplitReader},
+    source::{
+        Discovery, Lag, LagSurvey, SeekTarget, Source, SourceClient, SourceContext, Split,
+        SplitReader,
+    },
 };
 
 use super::{KafkaSource, ReadPlan, listing::Listing, path::PathChoice, seek};
@@ -13,6 +16,9 @@ use crate::{
     client::Admin,
     settings::{Role, refuse},
 };
+
+/// How long a partition goes unfetched before its leader is asked for its end.
+const LAG_INTERVAL: Duration = Duration::from_secs(3);
 
 pub(super) struct Client {
     readers: Arc<PathChoice>,
@@ -91,6 +97,21 @@ impl SourceClient<KafkaSource> for Client {
 
     async fn reader(&self) -> Result<Box<dyn SplitReader<KafkaSource>>> {
         self.readers.reader().await
+    }
+
+    fn lag_survey(&self) -> LagSurvey {
+        LagSurvey::Records(LAG_INTERVAL)
+    }
+
+    async fn lag(&self, splits: &[Split<KafkaSource>]) -> Result<Vec<Lag>> {
+        let partitions: Vec<_> = splits.iter().map(|split| split.details().name()).collect();
+        let latest = self.listing.latest();
+        let ends = self.admin.offsets(&partitions, latest).await?;
+        let lags = splits.iter().zip(ends).map(|(split, end)| {
+            let offsets = end.saturating_sub(split.position().next_offset());
+            Lag::Records(offsets.try_into().unwrap_or(0))
+        });
+        Ok(lags.collect())
     }
 
     async fn commit(&self, splits: &[Split<KafkaSource>]) -> Result<()> {

@@ -366,7 +366,7 @@ impl Listing {
         Ok(bounds)
     }
 
-    fn latest(&self) -> OffsetQuery {
+    pub(super) fn latest(&self) -> OffsetQuery {
         let read_committed = self.plan.read_committed;
         OffsetQuery::Latest { read_committed }
     }

@@ -10,8 +10,8 @@ use async_trait::async_trait;
 use connector_base::{
     Result,
     source::{
-        CursorReader, Discovery, Loss, Member, SeekTarget, SourceClient, SourceContext, Split,
-        SplitOwner, SplitReader,
+        CursorReader, Discovery, Lag, LagSurvey, Loss, Member, SeekTarget, SourceClient,
+        SourceContext, Split, SplitOwner, SplitReader,
     },
 };
 
@@ -20,6 +20,7 @@ use super::{
     consumer::Consumer,
     cursor::{Cursor, Parked},
     discovery,
+    lag::{self, Searches},
     owner::Owner,
     polling::Quotas,
     retention::Retention,
@@ -43,6 +44,7 @@ pub(super) struct Shared {
     retention: Mutex<Retention>,
     /// What cursors that failed have left for their successors, by shard.
     parked: Mutex<HashMap<String, Parked>>,
+    searches: Searches,
     /// Children that their parents named at their end, kept until ListShards has them too.
     named: Mutex<HashMap<String, Shard>>,
 }
@@ -74,6 +76,7 @@ impl Client {
             consumer,
             retention: Mutex::new(retention),
             parked: Mutex::default(),
+            searches: Searches::default(),
             named: Mutex::default(),
         })))
     }
@@ -112,6 +115,14 @@ impl SourceClient<KinesisSource> for Client {
             consumer.share();
         }
         Ok(Box::new(Owner::open(&self.0, &member).await?))
+    }
+
+    fn lag_survey(&self) -> LagSurvey {
+        LagSurvey::Time(lag::INTERVAL.saturating_add(self.0.settings.poll_interval))
+    }
+
+    async fn lag(&self, splits: &[Split<KinesisSource>]) -> Result<Vec<Lag>> {
+        Ok(self.0.searches.lag(&self.0, splits).await)
     }
 
     async fn close(&self) -> Result<()> {

@@ -368,7 +368,6 @@ impl SplitCursor<KinesisPosition> for Cursor {
                 Then::NearTip => FetchStatus::CaughtUp,
                 Then::Tip => {
                     self.confirm(delivery.asked, fetch);
-                    fetch.set_lag(0);
                     self.at_tip(delivery.asked)
                 }
                 Then::End(children) => {

@@ -3,6 +3,7 @@
 //! `discovery` lists the shards and their lineage. A shard's `cursor` takes pages from a `feed`,
 //! which is `polling` or `fan_out`, and `progress` turns their records into ours and moves the
 //! `position`. The cursor also notices when unread records have left the stream's `retention`.
+//! While a shard isn't read, `lag` looks for its next record.
 //!
 //! A source that is shared has an `owner`, which keeps its splits in the `rows` of a lease table.
 
@@ -13,6 +14,7 @@ mod cursor;
 mod discovery;
 mod fan_out;
 mod feed;
+mod lag;
 mod options;
 mod owner;
 mod pace;

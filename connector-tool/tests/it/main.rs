@@ -14,6 +14,13 @@ mod files;
 mod kafka;
 #[cfg(all(feature = "kafka", feature = "kinesis"))]
 mod kinesis;
+#[cfg(all(
+    feature = "kafka",
+    feature = "kinesis",
+    feature = "pulsar",
+    feature = "prometheus"
+))]
+mod lag;
 mod limits;
 #[cfg(all(feature = "kafka", feature = "prometheus"))]
 mod monitoring;
