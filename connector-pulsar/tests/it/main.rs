@@ -7,6 +7,7 @@ mod copying;
 mod deletion;
 mod faults;
 mod formats;
+mod lag;
 mod loss;
 mod peer;
 mod protection;
