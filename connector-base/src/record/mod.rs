@@ -235,6 +235,14 @@ impl Record {
         error.context(format_args!("at {position}")).in_split(split)
     }
 
+    /// The server's timestamp of a record that no step has seen, found with no decoding.
+    pub(crate) fn time_as_read(&self) -> Option<Timestamp> {
+        match &self.origin {
+            Some(origin) if !origin.is_encoded() => origin.time(self.index as usize).time(),
+            _ => self.timestamp(),
+        }
+    }
+
     /// The memory that the record takes in a buffer.
     #[inline]
     pub(crate) fn footprint(&self) -> usize {

@@ -213,6 +213,11 @@ impl Origin {
         }
     }
 
+    /// Whether [`time`](Self::time) has to decode all of its records again.
+    pub(super) fn is_encoded(&self) -> bool {
+        matches!(self.times, Times::Encoded)
+    }
+
     pub(super) fn display(&self, index: usize) -> Option<&dyn fmt::Display> {
         Some(self.positions.get(index)?)
     }

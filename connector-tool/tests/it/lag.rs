@@ -183,11 +183,12 @@ fn through_an_outage_of_its_source_a_copy_is_alive_and_its_lag_grows() {
 }
 
 #[test]
-fn a_plain_file_s_lag_is_estimated_from_its_length() {
+fn a_plain_file_s_lag_is_estimated_from_its_length_and_event_times_are_no_lag() {
     let folder = Folder::new();
-    folder.write("in", "123456789\n".repeat(200_000));
+    folder.write("in", "{\"ts\":1735689600}\n".repeat(200_000));
     let source = folder.path("in").display().to_string();
-    let copy = Stalled::start(&source, "--queue-limit 10 --buffer 256KiB");
+    let copy = Stalled::start(&source, "--queue-limit 10 --buffer 256KiB --time-field ts");
     let behind = 200_000.0 - copy.records_in();
     copy.scraper.wait_for(PENDING, "", |n| n == behind);
+    assert_eq!(copy.scraper.value(LAG, ""), None);
 }

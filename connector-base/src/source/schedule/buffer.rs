@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use super::{
-    Chunk, Content, Delivery, Dropped, Standing, Tail, Tally, chunk::server_time,
-    inline_queue::InlineQueue,
-};
+use super::{Chunk, Content, Delivery, Dropped, Standing, Tail, Tally, inline_queue::InlineQueue};
 use crate::{
     Error, Record, Result, Timestamp,
     decode::Values,
@@ -134,8 +131,8 @@ impl Buffer {
         let has_more = matches!(taken, Ok(true));
         if let Err(error) = taken {
             self.fail(error);
-        } else if !has_more && let Some((_, tail)) = self.chunks.pop_front() {
-            self.passed_time = out[before..].last().and_then(server_time);
+        } else if !has_more && let Some((chunk, tail)) = self.chunks.pop_front() {
+            self.passed_time = out[before..].last().and_then(|last| chunk.last_time(last));
             self.pass(tail);
             self.look_ahead();
         }

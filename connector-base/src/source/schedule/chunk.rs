@@ -102,9 +102,17 @@ impl Chunk {
     /// The server's timestamp of the next record.
     pub(super) fn next_time(&self) -> Option<Timestamp> {
         match &self.records {
-            Records::Decoded(decoded) => server_time(decoded.records.as_slice().first()?),
+            Records::Decoded(decoded) => decoded.records.as_slice().first()?.time_as_read(),
             Records::Encoded(encoded) => encoded.next_time(),
-            Records::Typed(typed) => typed.next_time(),
+            Records::Typed(typed) => typed.read_time(),
+        }
+    }
+
+    /// The server's timestamp of its `last` record, which has just been handed out.
+    pub(super) fn last_time(&self, last: &Record) -> Option<Timestamp> {
+        match &self.records {
+            Records::Decoded(_) | Records::Encoded(_) => last.time_as_read(),
+            Records::Typed(typed) => typed.read_time(),
         }
     }
 
@@ -137,10 +145,6 @@ impl Chunk {
     pub(super) fn is_future(&self, time: Timestamp) -> bool {
         time > self.horizon
     }
-}
-
-pub(super) fn server_time(record: &Record) -> Option<Timestamp> {
-    record.timestamp()
 }
 
 /// Records that were decoded when they were fetched, with the split's watermark at each.

@@ -22,6 +22,9 @@ use crate::{
 pub(crate) struct Typed {
     /// The next record, once it has been decoded. The session holds its value.
     next: Option<Record>,
+    /// The server's timestamp of the record that was decoded last. Its origin could tell that only
+    /// by decoding all its records again.
+    read_time: Option<Timestamp>,
     rest: Waiting,
     /// The mutex is never locked. It keeps a reader `Sync` though the values need not be.
     sessions: Mutex<Sessions>,
@@ -46,6 +49,7 @@ impl Typed {
     ) -> Self {
         Self {
             next: None,
+            read_time: None,
             rest: records,
             sessions: Mutex::new(sessions),
             ahead,
@@ -59,6 +63,7 @@ impl Typed {
             return Ok(());
         }
         if let Some(mut record) = self.rest.advance() {
+            self.read_time = record.timestamp();
             let sessions = self.sessions.get_mut();
             let sessions = sessions.unwrap_or_else(PoisonError::into_inner);
             if let Err(error) = sessions.decode(&mut record) {
@@ -101,6 +106,7 @@ impl Typed {
                 Some(next) => next,
                 None => return Ok(false),
             };
+            self.read_time = record.timestamp();
             if let Err(error) = sessions.decode(&mut record) {
                 return Err(locate(error, &record, self.position_name));
             }
@@ -111,9 +117,9 @@ impl Typed {
         }
     }
 
-    /// The server's timestamp of the next record.
-    pub(super) fn next_time(&self) -> Option<Timestamp> {
-        self.next.as_ref()?.origin()?.server_timestamp()
+    /// The server's timestamp of the next record, or of the last once all are handed out.
+    pub(super) fn read_time(&self) -> Option<Timestamp> {
+        self.read_time
     }
 
     /// Where reading resumes, if some of the records have been handed out.
