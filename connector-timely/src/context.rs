@@ -1,6 +1,6 @@
 //! What a dataflow is built with: outputs, state and a way to fail.
 
-use std::{collections::BTreeMap, fmt, task::Context as TaskContext};
+use std::{cell::Cell, collections::BTreeMap, fmt, rc::Rc, task::Context as TaskContext};
 
 use connector_base::{Error, ErrorKind, Record, Result, sink::ProducerBuilder};
 use timely::{
@@ -29,6 +29,7 @@ pub struct Context {
     sinks: Vec<WorkerSink>,
     outputs: Option<ProbeHandle<Time>>,
     failure: Failure,
+    is_last_cut_made: Rc<Cell<bool>>,
 }
 
 impl Context {
@@ -41,6 +42,7 @@ impl Context {
             sinks: Vec::new(),
             outputs: None,
             failure: Failure::new(),
+            is_last_cut_made: Rc::default(),
         }
     }
 
@@ -88,6 +90,11 @@ impl Context {
     /// A handle by which an operator can fail the job.
     pub fn failure(&self) -> Failure {
         self.failure.clone()
+    }
+
+    /// A flag that is set once the run's last checkpoint is cut.
+    pub(crate) fn is_last_cut_made(&self) -> Rc<Cell<bool>> {
+        self.is_last_cut_made.clone()
     }
 
     /// A hook that is restored what all workers have saved, on every worker.
@@ -155,6 +162,7 @@ impl Context {
 
     /// Says that the run's last checkpoint is cut. No operator has saved its state for that yet.
     pub(crate) fn announce_last_cut(&self) {
+        self.is_last_cut_made.set(true);
         self.sinks.iter().for_each(WorkerSink::announce_last_cut);
     }
 

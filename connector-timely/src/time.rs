@@ -1,5 +1,7 @@
 //! The timestamp of a job's dataflow.
 
+use std::time::Duration;
+
 use connector_base::Timestamp;
 use serde::{Deserialize, Serialize};
 use timely::{
@@ -71,6 +73,15 @@ impl Time {
     pub(crate) fn past(self, watermark: Timestamp) -> Self {
         let event = watermark.as_millis().saturating_add(1).min(END - 1);
         let event = self.event.max(event);
+        Self { event, ..self }
+    }
+
+    /// The same epoch and round, `delay` earlier in event time. The end of input stays what it is.
+    pub(crate) fn behind(self, delay: Duration) -> Self {
+        if self.is_end_of_input() {
+            return self;
+        }
+        let event = (Timestamp::from_millis(self.event) - delay).as_millis();
         Self { event, ..self }
     }
 

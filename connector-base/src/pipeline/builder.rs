@@ -319,7 +319,7 @@ impl<T: Send + 'static> Pipeline<T> {
     }
 
     /// Has the start fail unless there is an output of this name.
-    fn needs(mut self, output: &str) -> Self {
+    pub(super) fn needs(mut self, output: &str) -> Self {
         self.settings.needed_outputs.push(output.to_owned());
         self
     }

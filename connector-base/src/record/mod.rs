@@ -21,6 +21,9 @@ pub use position::Position;
 pub(crate) use position::{AnyPosition, Decoder, unstorable};
 pub use record_origin::RecordOrigin;
 
+/// The header in which a record that was set aside carries the cause.
+pub(crate) const ERROR_HEADER: &str = "connector.error";
+
 /// A key, a value, headers and a timestamp, and where they were read.
 ///
 /// A null key or value differs from an empty one. Cloning copies no payload. The bytes of a record

@@ -7,8 +7,6 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) const CODEC: &str = "msgpack";
-/// The version of the stored forms of keyed state and of operator state.
-pub(super) const VERSION: u32 = 1;
 
 // Both sides say "human-readable", since serde assumes so inside untagged enums and flattened
 // fields, and a type such as `IpAddr` would otherwise not read back from there.
@@ -105,8 +103,8 @@ pub(super) fn report_unread_fields<'a, T: DeserializeOwned>(
 }
 
 /// Refuses a step's state that this release would misread. `is_known` speaks of its hash and codec.
-pub(super) fn check_form(version: u32, is_known: bool) -> Result<()> {
-    if version == VERSION && is_known {
+pub(super) fn check_form(version: u32, newest: u32, is_known: bool) -> Result<()> {
+    if (1..=newest).contains(&version) && is_known {
         return Ok(());
     }
     let message = format!(

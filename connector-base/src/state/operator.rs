@@ -4,8 +4,10 @@
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::codec::{self, CODEC, VERSION, malformed};
+use super::codec::{self, CODEC, malformed};
 use crate::Result;
+
+const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -31,7 +33,7 @@ pub(crate) fn decode_operator_state<S: DeserializeOwned>(step: &str, stored: &[u
     let header = parts.next().unwrap_or_default();
     let value = parts.next().unwrap_or_default();
     let header: Header = serde_json::from_slice(header).map_err(|_| malformed())?;
-    codec::check_form(header.version, header.codec == CODEC)?;
+    codec::check_form(header.version, VERSION, header.codec == CODEC)?;
     let state = codec::decode(value)?;
     codec::report_unread_fields::<S>(&format!("step {step:?}"), [value]);
     Ok(state)

@@ -2,7 +2,7 @@
 
 mod bad_records;
 mod control;
-mod crashes;
+pub(crate) mod crashes;
 mod destinations;
 mod exactly_once;
 mod memory;

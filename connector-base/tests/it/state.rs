@@ -1,12 +1,19 @@
 //! Keyed state, timers and operator state, on every backend.
 
 mod backends;
+mod cap;
 mod changes;
+mod everyday;
+mod expiry;
 mod fixtures;
+mod host;
 mod keyed;
 mod kills;
+mod models;
 mod sharing;
+mod tags;
 mod timers;
+mod version_2;
 
 use connector_base::state::{AnyBackend, MemoryBackend};
 use tempfile::TempDir;

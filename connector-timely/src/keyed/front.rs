@@ -16,6 +16,11 @@ pub(super) trait Front: 'static {
     type Input: ExchangeData;
     type Output: 'static;
 
+    /// Sets up an engine that has no state yet.
+    fn start(&mut self, _engine: &mut KeyedEngine<Self::Key>) -> Result<()> {
+        Ok(())
+    }
+
     /// Processes elements in order.
     fn on_input(
         &mut self,

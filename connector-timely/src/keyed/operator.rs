@@ -11,7 +11,7 @@ use std::{
 
 use connector_base::{
     Result, Timestamp,
-    state::{self, KeyGroups, KeyedEngine},
+    state::{self, KeyGroups, KeyedEngine, KeyedSettings},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use timely::ExchangeData;
@@ -115,9 +115,13 @@ impl Context {
         pairs: Stream<'scope, (O::Key, O::Value)>,
         operator: O,
     ) -> Result<Stream<'scope, O::Output>> {
+        let mut keyed = KeyedSettings::default();
+        if let Some(groups) = O::KEY_GROUPS {
+            keyed = keyed.key_groups(groups);
+        }
         let settings = Settings {
             name,
-            groups: O::KEY_GROUPS,
+            keyed,
             outputs: Vec::new(),
         };
         let front = OperatorFront {

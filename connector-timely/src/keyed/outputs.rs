@@ -87,9 +87,7 @@ impl<D: 'static> Outputs<D> {
             port.send(&mut own.map(|(_, record)| record).collect());
         }
         if let Some((output, _)) = emitted.diverted.first() {
-            let message =
-                format!("it has no output named {output:?}: add one with `output` after `key_by`");
-            return Err(Error::new(ErrorKind::Config, message));
+            return Err(unknown_output(output));
         }
         Ok(())
     }
@@ -101,4 +99,10 @@ impl<D: 'static> Outputs<D> {
             hold(&mut port.capability, time);
         }
     }
+}
+
+pub(super) fn unknown_output(output: &str) -> Error {
+    let message =
+        format!("it has no output named {output:?}: add one with `output` after `key_by`");
+    Error::new(ErrorKind::Config, message)
 }

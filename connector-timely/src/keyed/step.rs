@@ -1,14 +1,17 @@
 //! One worker's share of a keyed step, as a timely operator.
 
-use std::{cell::Cell, mem, rc::Rc};
+use std::{cell::Cell, mem, rc::Rc, time::Duration};
 
 use connector_base::{
-    Record, Result,
-    state::{KeyGroups, KeyedEngine},
+    Record, Result, Timestamp,
+    state::{KeyGroups, KeyedEngine, KeyedSettings},
 };
-use timely::dataflow::{channels::pact::Exchange, operators::generic::builder_rc::OperatorBuilder};
+use timely::dataflow::{
+    Scope, channels::pact::Exchange, operators::generic::builder_rc::OperatorBuilder,
+};
 
 use super::{
+    alarm::Alarm,
     front::Front,
     handover::Handover,
     outputs::{Emitted, Outputs, Port},
@@ -18,11 +21,14 @@ use crate::{
     Context, StateHook, StatePart, Stream, Time, epochs::Epochs, state::changed_during_start,
 };
 
+/// Windows that were closed further ahead of the clock than this were closed by a wrong time. A reader
+/// discards such a watermark too, under its default future limit.
+const FUTURE_LIMIT: Duration = Duration::from_secs(24 * 60 * 60);
+
 /// What the program says of a step.
 pub(super) struct Settings<'a> {
     pub(super) name: &'a str,
-    /// How many key groups it asks for.
-    pub(super) groups: Option<u16>,
+    pub(super) keyed: KeyedSettings,
     /// The names of its outputs beside the main one.
     pub(super) outputs: Vec<String>,
 }
@@ -43,7 +49,7 @@ pub(super) fn build<'scope, F: Front>(
 ) -> Result<Streams<'scope, F::Output>> {
     let scope = stream.scope();
     let what = format!("the operator {:?}", settings.name);
-    let mut step = Step::new(context, &settings, front)?;
+    let mut step = Step::new(context, &settings, scope, front)?;
     step.load().map_err(|error| error.context(&what))?;
     let count = step.groups.get().count();
     if scope.index() == 0 && scope.peers() > usize::from(count) {
@@ -66,6 +72,7 @@ pub(super) fn build<'scope, F: Front>(
     let (named_outputs, named): (Vec<_>, Vec<_>) = new_outputs.unzip();
 
     let failure = context.failure();
+    let mut alarm = Alarm::new(scope.activator_for(operator.operator_info().address));
     operator.build(move |mut capabilities| {
         let main = Port::new(main_output, capabilities.remove(0));
         let ports = named_outputs.into_iter().zip(capabilities);
@@ -88,6 +95,8 @@ pub(super) fn build<'scope, F: Front>(
                 // The outputs keep their time, so nothing downstream takes the failure for progress.
                 failure.report(error.context(&what));
                 step = None;
+            } else if let Some(time) = running.next_clock_time() {
+                alarm.ring_by(time);
             }
         }
     });
@@ -98,8 +107,13 @@ struct Step<F: Front> {
     name: String,
     front: F,
     engine: KeyedEngine<F::Key>,
-    /// The groups that the program has asked for.
-    asked_groups: Option<KeyGroups>,
+    settings: KeyedSettings,
+    worker: usize,
+    workers: usize,
+    /// No checkpoint would cover what the clock's timers emit after that, so they wait for the next run.
+    is_last_cut_made: Rc<Cell<bool>>,
+    /// The step has begun to work, and the last cut is still to come.
+    is_clock_running: bool,
     /// The groups that are in use. The exchange before the step routes by them too.
     groups: Rc<Cell<KeyGroups>>,
     /// Stores this worker's key groups.
@@ -120,12 +134,21 @@ struct Step<F: Front> {
 }
 
 impl<F: Front> Step<F> {
-    fn new(context: &mut Context, settings: &Settings<'_>, front: F) -> Result<Self> {
+    fn new(
+        context: &mut Context,
+        settings: &Settings<'_>,
+        scope: Scope<'_, Time>,
+        front: F,
+    ) -> Result<Self> {
         Ok(Self {
             name: settings.name.to_owned(),
             front,
             engine: KeyedEngine::new(settings.name, KeyGroups::default()),
-            asked_groups: settings.groups.map(KeyGroups::new).transpose()?,
+            settings: settings.keyed,
+            worker: scope.index(),
+            workers: scope.peers(),
+            is_last_cut_made: context.is_last_cut_made(),
+            is_clock_running: false,
             groups: Rc::default(),
             hook: context.hook(settings.name)?.reloadable(),
             header_hook: context.common_hook(settings.name)?.reloadable(),
@@ -140,10 +163,10 @@ impl<F: Front> Step<F> {
 
     /// Replaces all state by what the hooks have been restored.
     fn load(&mut self) -> Result<()> {
-        // Each worker that had state has stored the same header.
-        let header = self.header_hook.take_restored().pop();
-        let header = header.as_ref().map(|part| &part.bytes()[..]);
-        let groups = KeyGroups::choose(self.asked_groups, header)?;
+        // Each worker that had state has stored a header, and they agree on the groups.
+        let headers = self.header_hook.take_restored();
+        let header = headers.first().map(|part| &part.bytes()[..]);
+        let groups = KeyGroups::choose(self.settings.groups()?, header)?;
         self.groups.set(groups);
         let mut parts = self.hook.take_restored();
         tracing::debug!(
@@ -157,11 +180,18 @@ impl<F: Front> Step<F> {
         if header.is_none() && !parts.is_empty() {
             self.outgoing = F::migrate(&self.name, &mem::take(&mut parts), groups)?;
         }
-        self.restore(parts)
+        self.restore(&headers, parts)
     }
 
-    fn restore(&mut self, parts: Vec<StatePart>) -> Result<()> {
+    fn restore(&mut self, headers: &[StatePart], parts: Vec<StatePart>) -> Result<()> {
         self.engine = KeyedEngine::new(&self.name, self.groups.get());
+        self.settings.apply(&mut self.engine)?;
+        self.front.start(&mut self.engine)?;
+        for header in headers {
+            self.engine.restore_header(header.bytes())?;
+        }
+        let limit = Timestamp::now() + FUTURE_LIMIT;
+        self.engine.reopen_if_closed_after(Some(limit));
         for part in parts {
             parts::restore(&mut self.engine, &part)?;
         }
@@ -195,7 +225,11 @@ impl<F: Front> Step<F> {
         debug_assert!(self.handover.is_none());
         if !self.incoming.is_empty() {
             let parts = mem::take(&mut self.incoming);
-            self.restore(parts)?;
+            self.restore(&[], parts)?;
+        }
+        self.is_clock_running = !self.is_last_cut_made.get();
+        if self.is_clock_running {
+            self.engine.advance_clock(Timestamp::now());
         }
         loop {
             for input in self.ready.drain(..) {
@@ -205,14 +239,23 @@ impl<F: Front> Step<F> {
             let earliest = self.epochs.earliest(frontier);
             self.fire(earliest)?;
             outputs.send(&mut self.emitted)?;
+            let held = earliest.map(|time| time.behind(self.engine.delay()));
             let Some(epoch) = self.epochs.ended(frontier) else {
-                outputs.hold(earliest);
+                outputs.hold(held);
                 return Ok(());
             };
             self.save(epoch)?;
-            outputs.hold(earliest);
+            outputs.hold(held);
             self.ready = self.epochs.advance(epoch);
         }
+    }
+
+    /// When the step must next run for the clock's sake, if it must.
+    fn next_clock_time(&self) -> Option<Timestamp> {
+        if !self.is_clock_running {
+            return None;
+        }
+        self.engine.next_clock_time()
     }
 
     /// Sends the migrated parts when the job cuts its first checkpoint. By then it is settled what
@@ -247,8 +290,9 @@ impl<F: Front> Step<F> {
         }
         // A step with no state stores nothing, so it can be taken out of the job freely.
         let mut headers = Vec::new();
-        if !parts.is_empty() {
-            headers.push(StatePart::new(0, self.groups.get().header()?));
+        if !parts.is_empty() || (self.hook.is_stored() && self.engine.has_closed_results()) {
+            let is_own = |group| usize::from(group) % self.workers == self.worker;
+            headers.push(StatePart::new(0, self.engine.header(is_own)?));
         }
         self.hook.save(epoch, parts);
         self.header_hook.save(epoch, headers);

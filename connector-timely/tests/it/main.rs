@@ -15,3 +15,4 @@ mod servers;
 mod standby;
 mod support;
 mod window_count;
+mod windows;

@@ -1,123 +1,54 @@
 //! The step with state and timers for each key, which hosts the keyed engine in a pipeline.
 
 use std::{
-    fmt,
+    pin::Pin,
     task::{Context, Poll, ready},
+    time::Duration,
     vec,
 };
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use serde::{Serialize, de::DeserializeOwned};
+use tokio::time::Sleep;
 
 use super::{
     Outbox,
     chain::{Element, Flow, Operator, Polled, Restore, Step, state_name},
 };
 use crate::{
-    Error, ErrorKind, Pipeline, Record, Result, Timestamp,
+    Record, Result, Timestamp,
     checkpoint::{PendingCheckpoint, RestoredCheckpoint},
-    state::{KeyGroups, KeyedContext, KeyedEngine, KeyedOutput, malformed},
+    state::{KeyGroups, KeyedEngine, KeyedLogic, KeyedOutput, KeyedSettings, malformed},
 };
 
 pub(in crate::pipeline) const KIND: &str = "keyed";
 /// How many calls or outputs make a chunk, so that a million timers don't become one.
 const CHUNK: usize = 1024;
+/// The clock is read at least this often while a timer waits for it, since it may be set forward.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
-type KeyOf<K, T> = Box<dyn FnMut(&T) -> K + Send>;
-type OnElement<K, T, O> = Box<dyn FnMut(T, &mut KeyedContext<'_, K, O>) -> Result<()> + Send>;
-type OnTimer<K, O> = Box<dyn FnMut(Timestamp, &mut KeyedContext<'_, K, O>) -> Result<()> + Send>;
+pub(super) type KeyOf<K, T> = Box<dyn FnMut(&T) -> K + Send>;
 
-/// A pipeline whose elements have keys of type `K`, waiting for its keyed step.
-#[must_use]
-pub struct KeyedPipeline<K, T> {
-    pipeline: Pipeline<T>,
-    key_of: KeyOf<K, T>,
-    groups: Option<KeyGroups>,
-}
-
-impl<K: Serialize + DeserializeOwned + 'static, T: Send + 'static> KeyedPipeline<K, T> {
-    pub(in crate::pipeline) fn new(pipeline: Pipeline<T>, key_of: KeyOf<K, T>) -> Self {
-        Self {
-            pipeline,
-            key_of,
-            groups: None,
-        }
-    }
-
-    /// Into how many groups the keys are divided, up to 32,768. A checkpoint uploads only the groups
-    /// that changed. Default: 128 for new state. Stored state keeps its number.
-    pub fn key_groups(mut self, groups: u16) -> Self {
-        match KeyGroups::new(groups) {
-            Ok(groups) => self.groups = Some(groups),
-            Err(error) => self.pipeline = self.pipeline.refuse(error),
-        }
-        self
-    }
-
-    /// Calls `on_element` for each element, with the state of its key. An error fails the job.
-    ///
-    /// The state is stored under `name`, so keep that the same from run to run.
-    pub fn process<O: Send + 'static>(
-        self,
-        name: impl Into<String>,
-        on_element: impl FnMut(T, &mut KeyedContext<'_, K, O>) -> Result<()> + Send + 'static,
-    ) -> Pipeline<O> {
-        self.process_with_timers(name, on_element, |_, _| {
-            let message = "a timer fired with nothing to call: use `process_with_timers`";
-            Err(Error::new(ErrorKind::Config, message))
-        })
-    }
-
-    /// The same, and calls `on_timer` with the time of each timer that fires.
-    ///
-    /// Timers fire in order of time, before the watermark that reached them is passed on. The end of
-    /// input fires them all.
-    pub fn process_with_timers<O: Send + 'static>(
-        self,
-        name: impl Into<String>,
-        on_element: impl FnMut(T, &mut KeyedContext<'_, K, O>) -> Result<()> + Send + 'static,
-        on_timer: impl FnMut(Timestamp, &mut KeyedContext<'_, K, O>) -> Result<()> + Send + 'static,
-    ) -> Pipeline<O> {
-        let name = name.into();
-        self.pipeline.then(Keyed {
-            engine: KeyedEngine::new(&name, KeyGroups::default()),
-            name,
-            groups: self.groups,
-            key_of: self.key_of,
-            on_element: Box::new(on_element),
-            on_timer: Box::new(on_timer),
-            waiting: Vec::new().into_iter(),
-            held: None,
-            diverted: Vec::new(),
-        })
-    }
-}
-
-impl<K, T> fmt::Debug for KeyedPipeline<K, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut tuple = f.debug_tuple("KeyedPipeline");
-        tuple.field(&self.pipeline).finish()
-    }
-}
-
-struct Keyed<K, T, O> {
+pub(super) struct Keyed<K, T, L> {
     name: String,
-    /// The groups that the program has asked for.
-    groups: Option<KeyGroups>,
+    settings: KeyedSettings,
     key_of: KeyOf<K, T>,
-    on_element: OnElement<K, T, O>,
-    on_timer: OnTimer<K, O>,
+    logic: L,
     engine: KeyedEngine<K>,
     /// The rest of the last chunk from upstream.
     waiting: vec::IntoIter<Element<T>>,
     /// A watermark that is passed on once its timers have fired.
     held: Option<Timestamp>,
+    /// Nothing has come from upstream since the step started.
+    is_fresh: bool,
+    /// Wakes the job for a timer on the clock.
+    alarm: Option<Pin<Box<Sleep>>>,
     /// Records for named outputs, with the outputs' names.
     diverted: Vec<(String, Record)>,
 }
 
-/// What the user's functions have emitted for one chunk.
+/// What the logic has emitted for one chunk.
 struct Emitted<O> {
     chunk: Vec<Element<O>>,
     diverted: Vec<(String, Record)>,
@@ -140,7 +71,12 @@ impl<O> KeyedOutput<O> for Emitted<O> {
 }
 
 #[async_trait]
-impl<K: Serialize + DeserializeOwned, T: Send, O> Step for Keyed<K, T, O> {
+impl<K, T, L> Step for Keyed<K, T, L>
+where
+    K: Serialize + DeserializeOwned,
+    T: Send,
+    L: KeyedLogic<K, T> + Send,
+{
     fn state(&self) -> Option<(&'static str, &str)> {
         Some((KIND, &self.name))
     }
@@ -148,11 +84,12 @@ impl<K: Serialize + DeserializeOwned, T: Send, O> Step for Keyed<K, T, O> {
     async fn start(&mut self, restore: Restore<'_>) -> Result<()> {
         self.waiting = Vec::new().into_iter();
         self.held = None;
+        self.is_fresh = true;
         let header = match restore.checkpoint {
             Some(checkpoint) => checkpoint.state(&state_name(KIND, &self.name)).await?,
             None => None,
         };
-        let groups = KeyGroups::choose(self.groups, header.as_deref())?;
+        let groups = KeyGroups::choose(self.settings.groups()?, header.as_deref())?;
         tracing::debug!(
             step = self.name,
             key_groups = groups.count(),
@@ -163,9 +100,11 @@ impl<K: Serialize + DeserializeOwned, T: Send, O> Step for Keyed<K, T, O> {
             Some(backend) => KeyedEngine::with_store(&self.name, groups, backend.keyed_store()?),
             None => KeyedEngine::new(&self.name, groups),
         };
+        self.prepare_engine()?;
         if let Some(checkpoint) = restore.checkpoint
-            && header.is_some()
+            && let Some(header) = header
         {
+            self.engine.restore_header(&header)?;
             self.restore_groups(checkpoint).await?;
         }
         Ok(())
@@ -177,7 +116,7 @@ impl<K: Serialize + DeserializeOwned, T: Send, O> Step for Keyed<K, T, O> {
             "a checkpoint is cut only while the step is drained"
         );
         let name = state_name(KIND, &self.name);
-        let header = self.engine.groups().header()?;
+        let header = self.engine.header(|_| true)?;
         let snapshot = self.engine.snapshot()?;
         let versions = snapshot.versions().to_vec();
         pending.add_keyed(name, header.into(), versions, move |group, out| {
@@ -193,7 +132,38 @@ impl<K: Serialize + DeserializeOwned, T: Send, O> Step for Keyed<K, T, O> {
     }
 }
 
-impl<K: Serialize + DeserializeOwned, T, O> Keyed<K, T, O> {
+impl<K: Serialize + DeserializeOwned, T, L: KeyedLogic<K, T>> Keyed<K, T, L> {
+    pub(super) fn new(
+        name: String,
+        settings: KeyedSettings,
+        key_of: KeyOf<K, T>,
+        logic: L,
+    ) -> Self {
+        Self {
+            engine: KeyedEngine::new(&name, KeyGroups::default()),
+            name,
+            settings,
+            key_of,
+            logic,
+            waiting: Vec::new().into_iter(),
+            held: None,
+            is_fresh: true,
+            alarm: None,
+            diverted: Vec::new(),
+        }
+    }
+
+    /// Reports a wrong setting, so that the job needn't connect to anything to find it.
+    pub(super) fn check(&mut self) -> Result<()> {
+        let checked = self.settings.groups().and_then(|_| self.prepare_engine());
+        checked.map_err(|error| error.context(format!("step {:?}", self.name)))
+    }
+
+    fn prepare_engine(&mut self) -> Result<()> {
+        self.settings.apply(&mut self.engine)?;
+        self.logic.start(&mut self.engine)
+    }
+
     /// Reads each group a file at a time, since the state may be larger than memory.
     async fn restore_groups(&mut self, checkpoint: &RestoredCheckpoint) -> Result<()> {
         let stored = checkpoint.key_groups(&state_name(KIND, &self.name));
@@ -218,8 +188,9 @@ impl<K: Serialize + DeserializeOwned, T, O> Keyed<K, T, O> {
     }
 
     /// Handles one timer or element, and says whether there was one. Timers that are due go first.
-    fn handle_next(&mut self, emitted: &mut Emitted<O>) -> Result<bool> {
-        if self.engine.fire(emitted, &mut self.on_timer)? {
+    #[inline]
+    fn handle_next(&mut self, emitted: &mut Emitted<L::Output>) -> Result<bool> {
+        if self.logic.fire(&mut self.engine, emitted)? {
             return Ok(true);
         }
         if let Some(watermark) = self.held.take() {
@@ -229,19 +200,19 @@ impl<K: Serialize + DeserializeOwned, T, O> Keyed<K, T, O> {
             None => return Ok(false),
             Some(Element::Watermark(time)) => {
                 self.engine.advance(time);
-                self.held = self.engine.watermark();
+                self.held = Some(time - self.engine.delay());
             }
             Some(Element::Item(item, timestamp)) => {
                 let key = (self.key_of)(&item);
-                let mut context = self.engine.context(&key, timestamp, emitted)?;
-                (self.on_element)(item, &mut context)?;
+                self.logic
+                    .process(&mut self.engine, &key, item, timestamp, emitted)?;
             }
         }
         Ok(true)
     }
 
     /// Gives the next chunk, or `None` if there is nothing to do.
-    fn work(&mut self) -> Result<Option<Vec<Element<O>>>> {
+    fn work(&mut self) -> Result<Option<Vec<Element<L::Output>>>> {
         let mut emitted = Emitted {
             chunk: Vec::new(),
             diverted: Vec::new(),
@@ -258,9 +229,16 @@ impl<K: Serialize + DeserializeOwned, T, O> Keyed<K, T, O> {
     }
 
     /// Goes on with what upstream has given, now that all earlier work is done.
-    fn take(&mut self, flow: Flow<Vec<Element<T>>>) -> Result<Flow<Vec<Element<O>>>> {
+    fn take(&mut self, flow: Flow<Vec<Element<T>>>) -> Result<Flow<Vec<Element<L::Output>>>> {
         match flow {
             Flow::Chunk(chunk) => {
+                if self.is_fresh
+                    && let Some(first) = chunk.first()
+                {
+                    self.resume_at(first);
+                }
+                // The clock moves only between chunks, so that its timers can't starve the input.
+                self.engine.advance_clock(Timestamp::now());
                 self.waiting = chunk.into_iter();
                 Ok(Flow::Chunk(self.work()?.unwrap_or_default()))
             }
@@ -274,19 +252,57 @@ impl<K: Serialize + DeserializeOwned, T, O> Keyed<K, T, O> {
             }
         }
     }
+
+    /// A restored reader begins with its old watermark, unless event time has gone back, as it has
+    /// after a seek. Windows are then computed again, where all their elements would be late.
+    fn resume_at(&mut self, first: &Element<T>) {
+        self.is_fresh = false;
+        let watermark = match first {
+            Element::Watermark(time) => Some(*time),
+            Element::Item(..) => None,
+        };
+        self.engine.reopen_if_closed_after(watermark);
+    }
+
+    /// Waits until something may be due by the clock, and tells the engine the time.
+    fn poll_clock(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(due) = self.engine.next_clock_time() else {
+            return Poll::Pending;
+        };
+        let now = Timestamp::now();
+        if due > now {
+            let wait = Duration::from_millis(due.as_millis().abs_diff(now.as_millis()));
+            let sleep = tokio::time::sleep(wait.min(LONGEST_SLEEP));
+            ready!(self.alarm.insert(Box::pin(sleep)).as_mut().poll(cx));
+        }
+        self.engine.advance_clock(now);
+        Poll::Ready(())
+    }
 }
 
-impl<K: Serialize + DeserializeOwned, T: Send, O> Operator<T> for Keyed<K, T, O> {
-    type Output = O;
+impl<K, T, L> Operator<T> for Keyed<K, T, L>
+where
+    K: Serialize + DeserializeOwned,
+    T: Send,
+    L: KeyedLogic<K, T> + Send,
+{
+    type Output = L::Output;
 
     fn poll(
         &mut self,
         upstream: &mut dyn FnMut(&mut Context<'_>) -> Polled<T>,
         cx: &mut Context<'_>,
-    ) -> Polled<O> {
+    ) -> Polled<L::Output> {
         let flow = match self.work() {
             Ok(Some(chunk)) => Ok(Flow::Chunk(chunk)),
-            Ok(None) => self.take(ready!(upstream(cx))?),
+            Ok(None) => match upstream(cx)? {
+                Poll::Ready(flow) => self.take(flow),
+                Poll::Pending => {
+                    ready!(self.poll_clock(cx));
+                    // The timers fire at the next poll.
+                    Ok(Flow::Chunk(Vec::new()))
+                }
+            },
             Err(error) => Err(error),
         };
         Poll::Ready(flow.map_err(|error| error.context(format!("step {:?}", self.name))))

@@ -6,10 +6,7 @@ use super::{
     Outbox,
     chain::{Operator, Polled, Step, expand},
 };
-use crate::{Error, Header, Record, Result};
-
-/// The header in which a dead letter carries its cause.
-const ERROR_HEADER: &str = "connector.error";
+use crate::{Error, Header, Record, Result, record::ERROR_HEADER};
 
 pub(in crate::pipeline) struct Route<F> {
     route: F,

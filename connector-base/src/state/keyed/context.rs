@@ -6,13 +6,11 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     ListState, MapState, ValueState,
+    contents::Contents,
     entry::{EncodedKey, Kind},
-    inventory::Inventory,
     scope::Scope,
-    table::Table,
-    timers::Timers,
 };
-use crate::{Record, Result, Timestamp};
+use crate::{Record, Result, Timestamp, state::codec};
 
 /// Where a host takes what a keyed function emits.
 pub trait KeyedOutput<O> {
@@ -23,14 +21,13 @@ pub trait KeyedOutput<O> {
     fn emit_to(&mut self, output: &str, record: Record);
 }
 
-/// Why a keyed function is called.
+/// The timer for which a keyed function is called.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Cause {
-    Element,
-    /// The watermark has reached a timer.
-    Timer,
-    /// A timer fires because no more input will come.
-    EndOfInput,
+pub(super) struct FiredTimer<'a> {
+    pub(super) kind: Kind,
+    pub(super) time: Timestamp,
+    /// Encoded, or empty if it has none.
+    pub(super) tag: &'a [u8],
 }
 
 /// What one call of a keyed function is about.
@@ -39,7 +36,9 @@ pub(super) struct Call<'a, K> {
     pub(super) encoded_key: &'a EncodedKey,
     pub(super) timestamp: Option<Timestamp>,
     pub(super) watermark: Option<Timestamp>,
-    pub(super) cause: Cause,
+    /// `None` in a call for an element.
+    pub(super) timer: Option<FiredTimer<'a>>,
+    pub(super) is_end_of_input: bool,
 }
 
 /// The state, timers and output of a keyed step, for the key `K` that is being processed.
@@ -48,25 +47,19 @@ pub(super) struct Call<'a, K> {
 /// are set, so changing one means getting it and setting it again.
 pub struct KeyedContext<'a, K, O> {
     call: Call<'a, K>,
-    table: &'a mut Table,
-    timers: &'a mut Timers,
-    inventory: &'a mut Inventory,
+    contents: &'a mut Contents,
     output: &'a mut dyn KeyedOutput<O>,
 }
 
 impl<'call, K, O> KeyedContext<'call, K, O> {
     pub(super) fn new(
         call: Call<'call, K>,
-        table: &'call mut Table,
-        timers: &'call mut Timers,
-        inventory: &'call mut Inventory,
+        contents: &'call mut Contents,
         output: &'call mut dyn KeyedOutput<O>,
     ) -> Self {
         Self {
             call,
-            table,
-            timers,
-            inventory,
+            contents,
             output,
         }
     }
@@ -76,7 +69,8 @@ impl<'call, K, O> KeyedContext<'call, K, O> {
         self.call.key
     }
 
-    /// The element's event time, or the timer's time.
+    /// The element's event time, or the timer's time. For a timer on the clock it is just after the
+    /// watermark, so that what the timer emits isn't late.
     pub fn timestamp(&self) -> Option<Timestamp> {
         self.call.timestamp
     }
@@ -89,7 +83,7 @@ impl<'call, K, O> KeyedContext<'call, K, O> {
     /// Whether this timer fires because the input has ended. A timer that sets itself again must
     /// stop doing so then.
     pub fn is_end_of_input(&self) -> bool {
-        self.call.cause == Cause::EndOfInput
+        self.call.is_end_of_input
     }
 
     /// Passes `output` on, with [`timestamp`](Self::timestamp) as its event time.
@@ -110,15 +104,81 @@ impl<'call, K, O> KeyedContext<'call, K, O> {
     ///
     /// A key has at most one timer for each time, and a timer can't set itself for its own time.
     pub fn set_timer(&mut self, time: Timestamp) -> Result<()> {
-        if self.call.cause != Cause::Element && self.call.timestamp == Some(time) {
-            return Ok(());
-        }
-        self.timers.set(self.table, self.call.encoded_key, time)
+        self.set(Kind::Timer, time, &[])
     }
 
-    /// Deletes this key's timer for `time`, if it has one.
+    /// Deletes this key's timer for `time`, if it has one. Timers with tags stay.
     pub fn delete_timer(&mut self, time: Timestamp) -> Result<()> {
-        self.table.remove(&self.call.encoded_key.timer_entry(time))
+        self.delete(Kind::Timer, time, &[])
+    }
+
+    /// Like [`set_timer`](Self::set_timer), for a timer that carries a [`tag`](Self::tag).
+    ///
+    /// A key may have one timer for each time and tag. Tags are compared as they are stored.
+    pub fn set_tagged_timer<G: Serialize + ?Sized>(
+        &mut self,
+        time: Timestamp,
+        tag: &G,
+    ) -> Result<()> {
+        self.set(Kind::Timer, time, &encoded(tag)?)
+    }
+
+    /// Deletes this key's timer for `time` and `tag`, if it has one.
+    pub fn delete_tagged_timer<G: Serialize + ?Sized>(
+        &mut self,
+        time: Timestamp,
+        tag: &G,
+    ) -> Result<()> {
+        self.delete(Kind::Timer, time, &encoded(tag)?)
+    }
+
+    /// Sets a timer that fires when the system's clock reaches `time`, whether or not elements come.
+    /// It carries a [`tag`](Self::tag), which may be `&()`.
+    ///
+    /// One whose time passed while the job was down fires at the next start.
+    pub fn set_clock_timer<G: Serialize + ?Sized>(
+        &mut self,
+        time: Timestamp,
+        tag: &G,
+    ) -> Result<()> {
+        self.set(Kind::ClockTimer, time, &encoded(tag)?)
+    }
+
+    /// Deletes this key's timer on the clock for `time` and `tag`, if it has one.
+    pub fn delete_clock_timer<G: Serialize + ?Sized>(
+        &mut self,
+        time: Timestamp,
+        tag: &G,
+    ) -> Result<()> {
+        self.delete(Kind::ClockTimer, time, &encoded(tag)?)
+    }
+
+    /// The tag of the timer that is firing. It is `None` for one with no tag, and for an element.
+    pub fn tag<G: DeserializeOwned>(&self) -> Result<Option<G>> {
+        let Some(timer) = self.call.timer.filter(|timer| !timer.tag.is_empty()) else {
+            return Ok(None);
+        };
+        let tag = codec::decode(timer.tag).map_err(|error| error.context("a timer's tag"))?;
+        Ok(Some(tag))
+    }
+
+    /// Whether the timer that is firing is one on the clock.
+    pub fn is_clock_timer(&self) -> bool {
+        let timer = self.call.timer;
+        timer.is_some_and(|timer| timer.kind == Kind::ClockTimer)
+    }
+
+    fn set(&mut self, kind: Kind, time: Timestamp, tag: &[u8]) -> Result<()> {
+        if self.call.timer == Some(FiredTimer { kind, time, tag }) {
+            return Ok(());
+        }
+        let key = self.call.encoded_key;
+        self.contents.set_timer(kind, key, time, tag)
+    }
+
+    fn delete(&mut self, kind: Kind, time: Timestamp, tag: &[u8]) -> Result<()> {
+        let entry = self.call.encoded_key.timer_entry(kind, time, tag);
+        self.contents.table.remove(&entry)
     }
 
     /// This key's single value of this name.
@@ -147,9 +207,20 @@ impl<'call, K, O> KeyedContext<'call, K, O> {
     }
 
     fn scope<'a>(&'a mut self, kind: Kind, name: &'a str) -> Scope<'a> {
-        let key = self.call.encoded_key;
-        Scope::new(self.table, self.inventory, key, kind, name)
+        let Contents {
+            table,
+            inventory,
+            expiry,
+            ..
+        } = &mut *self.contents;
+        Scope::new(table, inventory, expiry, self.call.encoded_key, kind, name)
     }
+}
+
+fn encoded<G: Serialize + ?Sized>(tag: &G) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    codec::encode(tag, &mut bytes)?;
+    Ok(bytes)
 }
 
 impl<K: fmt::Debug, O> fmt::Debug for KeyedContext<'_, K, O> {

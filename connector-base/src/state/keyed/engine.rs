@@ -1,17 +1,19 @@
 //! What a host drives: it says which key is next, and how far event time has come.
 
-use std::{fmt, marker::PhantomData};
+use std::{any::Any, fmt, marker::PhantomData, time::Duration};
 
+use bytesize::ByteSize;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    KeyGroups, KeyedContext, KeyedOutput, KeyedSnapshot,
-    context::{Call, Cause},
-    entry::{self, EncodedKey, GROUP_BYTES, Kind, PREFIX_BYTES},
-    inventory::Inventory,
+    KeyGroups, KeyedContext, KeyedOutput, KeyedSnapshot, TimeToLive,
+    closed::Closed,
+    contents::Contents,
+    context::{Call, FiredTimer},
+    decoded::{AnyDecoded, Decoded, KeyState},
+    entry::{self, EncodedKey, Kind, PREFIX_BYTES},
+    header::Header,
     snapshot,
-    table::Table,
-    timers::Timers,
 };
 use crate::{
     Error, ErrorKind, Result, Timestamp,
@@ -25,34 +27,49 @@ use crate::{
 const LAST_ROUNDS: u32 = 100;
 /// This many keys are checked for a stable encoding, and then one in every so many.
 const KEY_CHECKS: u64 = 1024;
+const MILLISECOND: Duration = Duration::from_millis(1);
 
-/// The state and timers of one keyed step, for a host that runs keyed functions.
+/// The state and timers of one keyed step, for a host that runs a [`KeyedLogic`](crate::state::KeyedLogic).
 ///
 /// [`Pipeline`](crate::Pipeline) and `connector-timely` are such hosts. A host does this:
 ///
 /// | When | It calls |
 /// |---|---|
-/// | It starts | [`KeyGroups::choose`], [`new`](Self::new), and [`restore`](Self::restore) for each stored group |
-/// | An element comes | The user's function with a [`context`](Self::context) |
-/// | A watermark comes | [`advance`](Self::advance) |
-/// | After either | [`fire`](Self::fire), until no timer is due |
+/// | It starts | [`KeyGroups::choose`], [`new`](Self::new), [`KeyedSettings::apply`](super::KeyedSettings::apply), and the logic's `start` |
+/// | It has a checkpoint | [`restore_header`](Self::restore_header), and [`restore`](Self::restore) for each stored group |
+/// | An element comes | The logic's `process` |
+/// | A watermark comes | [`advance`](Self::advance). Once the timers have fired, it passes the watermark on, less the [`delay`](Self::delay) |
+/// | A batch comes, or the [`next_clock_time`](Self::next_clock_time) | [`advance_clock`](Self::advance_clock) |
+/// | After any of those three | The logic's `fire`, until no timer is due |
 /// | The input has ended | [`next_last_round`](Self::next_last_round) and `fire` in turns, until no timer is left |
-/// | A checkpoint is cut | [`snapshot`](Self::snapshot) |
+/// | A checkpoint is cut | [`header`](Self::header) and [`snapshot`](Self::snapshot) |
 pub struct KeyedEngine<K> {
     groups: KeyGroups,
-    table: Table,
-    timers: Timers,
-    inventory: Inventory,
+    contents: Contents,
+    /// What the step computes, if its state makes sense only for that.
+    definition: Option<String>,
     /// The key of the present call.
     key: EncodedKey,
+    /// The tag of the timer that is firing, or the key of the decoded state that is changing.
+    buffer: Vec<u8>,
     elements: u64,
-    /// It isn't stored. A restored reader hands out its watermark ahead of any record, unless that
+    /// It isn't restored. A restored reader hands out its watermark ahead of any record, unless that
     /// has to be worked out again, and then the old one would make new records late.
     watermark: Option<Timestamp>,
+    /// How far `watermark` stays behind the one that comes in.
+    lateness: Duration,
+    /// How far a result's event time may be behind the timer that gives it.
+    result_age: Duration,
+    closed: Closed,
+    /// No decoded state has a timer that is due. That changes only with the watermark or the horizon.
+    is_settled: bool,
+    clock: Option<Timestamp>,
     /// How far timers fire now that the input has ended. It isn't stored, since a later run may
     /// find more input.
     horizon: Option<Timestamp>,
+    clock_horizon: Option<Timestamp>,
     last_rounds: u32,
+    has_input_ended: bool,
     key_type: PhantomData<fn(K) -> K>,
 }
 
@@ -65,16 +82,43 @@ impl<K: Serialize + DeserializeOwned> KeyedEngine<K> {
     pub(crate) fn with_store(name: &str, groups: KeyGroups, store: Box<dyn KeyedStore>) -> Self {
         Self {
             groups,
-            table: Table::new(store, groups),
-            timers: Timers::new(groups),
-            inventory: Inventory::new(name),
+            contents: Contents::new(name, groups, store),
+            definition: None,
             key: EncodedKey::default(),
+            buffer: Vec::new(),
             elements: 0,
             watermark: None,
+            lateness: Duration::ZERO,
+            result_age: Duration::ZERO,
+            closed: Closed::default(),
+            is_settled: true,
+            clock: None,
             horizon: None,
+            clock_horizon: None,
             last_rounds: 0,
+            has_input_ended: false,
             key_type: PhantomData,
         }
+    }
+
+    /// Makes it an error for the state to grow past `limit`. There must be no state yet.
+    pub(super) fn set_max_state(&mut self, limit: ByteSize) {
+        self.contents.table.set_cap(limit);
+    }
+
+    /// Has each key's state expire. There must be no state yet.
+    pub(in crate::state) fn set_time_to_live(&mut self, time_to_live: TimeToLive) -> Result<()> {
+        if time_to_live.duration() < MILLISECOND {
+            let message = "a time to live must be at least 1 ms";
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        self.contents.expiry.set_time_to_live(time_to_live);
+        Ok(())
+    }
+
+    /// The step's name.
+    pub fn name(&self) -> &str {
+        self.contents.inventory.step()
     }
 
     /// How its keys are divided.
@@ -82,9 +126,15 @@ impl<K: Serialize + DeserializeOwned> KeyedEngine<K> {
         self.groups
     }
 
-    /// The latest time that was given to [`advance`](Self::advance).
+    /// The latest time that was given to [`advance`](Self::advance), less any allowed lateness.
     pub fn watermark(&self) -> Option<Timestamp> {
         self.watermark
+    }
+
+    /// How far the watermark that leaves the step must stay behind the one that reaches it, so that
+    /// no result is late for the next step.
+    pub fn delay(&self) -> Duration {
+        self.lateness.saturating_add(self.result_age)
     }
 
     /// The context in which to process an element that has this key and event time.
@@ -94,41 +144,118 @@ impl<K: Serialize + DeserializeOwned> KeyedEngine<K> {
         timestamp: Option<Timestamp>,
         output: &'a mut dyn KeyedOutput<O>,
     ) -> Result<KeyedContext<'a, K, O>> {
-        self.inventory.note_element();
         self.key.set(key, self.groups)?;
-        if self.elements < KEY_CHECKS || self.elements.is_multiple_of(KEY_CHECKS) {
+        if self.count_element() {
             codec::check_stable::<K>(self.key.bytes())?;
         }
+        let time_to_live = self.contents.expiry.time_to_live();
+        if timestamp.is_none() && time_to_live.is_some_and(|life| !life.is_on_clock()) {
+            let message = "an element has no event time, so its state would never expire: give the \
+                           source an `event_time`, or use `TimeToLive::clock`";
+            return Err(Error::new(ErrorKind::InvalidData, message));
+        }
+        Ok(self.call(key, timestamp, None, output))
+    }
+
+    /// Counts an element, and says whether to check its key.
+    #[inline]
+    fn count_element(&mut self) -> bool {
+        self.contents.inventory.note_element();
         self.elements += 1;
-        Ok(self.call(key, timestamp, Cause::Element, output))
+        self.elements <= KEY_CHECKS || self.elements.is_multiple_of(KEY_CHECKS)
     }
 
     /// Moves the watermark on, which makes the timers up to it due. It never goes back.
     pub fn advance(&mut self, watermark: Timestamp) {
+        let watermark = watermark - self.lateness;
         self.watermark = self.watermark.max(Some(watermark));
+        self.closed.advance(watermark);
+        self.is_settled = false;
     }
 
-    /// Calls `on_timer` for the first timer that is due, and says whether there was one.
+    /// Takes in the time on the clock, which makes the clock's timers up to it due.
+    pub fn advance_clock(&mut self, now: Timestamp) {
+        self.clock = Some(now);
+    }
+
+    /// A time on the clock before which nothing is due, or `None` if nothing waits for the clock.
+    pub fn next_clock_time(&self) -> Option<Timestamp> {
+        let expiry = &self.contents.expiry;
+        let is_on_clock = expiry.time_to_live().is_some_and(TimeToLive::is_on_clock);
+        let expiring = expiry.earliest().filter(|_| is_on_clock);
+        let timer = self.contents.clock_timers.earliest();
+        timer.into_iter().chain(expiring).min()
+    }
+
+    /// Calls `on_timer` for the first timer that is due, or drops one key's expired state. It says
+    /// whether there was anything to do.
     ///
-    /// The order is by time, then key group, then encoded key.
+    /// The order is by time, then key group, encoded key and encoded tag. The clock's timers come last.
     pub fn fire<O>(
         &mut self,
         output: &mut dyn KeyedOutput<O>,
         on_timer: impl FnOnce(Timestamp, &mut KeyedContext<'_, K, O>) -> Result<()>,
     ) -> Result<bool> {
-        let Some(until) = self.watermark.max(self.horizon) else {
-            return Ok(false);
-        };
-        let Some(time) = self.timers.pop(&mut self.table, until, &mut self.key)? else {
+        if self.expire_next()? {
+            return Ok(true);
+        }
+        let Some((kind, time)) = self.pop_timer()? else {
             return Ok(false);
         };
         let key = codec::decode(self.key.bytes())?;
-        let cause = match self.horizon {
-            Some(_) => Cause::EndOfInput,
-            None => Cause::Timer,
+        let timestamp = match kind {
+            Kind::ClockTimer => self.watermark.map(|watermark| watermark + MILLISECOND),
+            _ => Some(time),
         };
-        on_timer(time, &mut self.call(&key, Some(time), cause, output))?;
+        let timer = Some((kind, time));
+        on_timer(time, &mut self.call(&key, timestamp, timer, output))?;
         Ok(true)
+    }
+
+    /// Removes the first timer that is due, and leaves its key and tag for the call.
+    fn pop_timer(&mut self) -> Result<Option<(Kind, Timestamp)>> {
+        let Contents {
+            table,
+            timers,
+            clock_timers,
+            ..
+        } = &mut self.contents;
+        if let Some(until) = self.watermark.max(self.horizon)
+            && let Some(time) = timers.pop(table, until, &mut self.key, &mut self.buffer)?
+        {
+            return Ok(Some((Kind::Timer, time)));
+        }
+        if let Some(until) = self.clock.max(self.clock_horizon)
+            && let Some(time) = clock_timers.pop(table, until, &mut self.key, &mut self.buffer)?
+        {
+            return Ok(Some((Kind::ClockTimer, time)));
+        }
+        Ok(None)
+    }
+
+    /// Looks at one key whose state may have expired, and says whether there was one.
+    fn expire_next(&mut self) -> Result<bool> {
+        let contents = &mut self.contents;
+        let (now, timers) = match contents.expiry.time_to_live() {
+            None => return Ok(false),
+            Some(life) if life.is_on_clock() => (self.clock, &mut contents.clock_timers),
+            Some(_) => (self.watermark, &mut contents.timers),
+        };
+        let (Some(now), Some(earliest)) = (now, contents.expiry.earliest()) else {
+            return Ok(false);
+        };
+        if earliest > now {
+            return Ok(false);
+        }
+        // A timer finds the state that was alive at its time, however far time has jumped since.
+        let reached = match timers.peek(&contents.table, now)? {
+            Some(timer) => timer.time - MILLISECOND,
+            None => now,
+        };
+        let table = &mut contents.table;
+        contents
+            .expiry
+            .expire_next(table, reached, now, &mut self.key)
     }
 
     /// At the end of input, makes all timers due that are set now. Gives `false` if none is left.
@@ -136,11 +263,14 @@ impl<K: Serialize + DeserializeOwned> KeyedEngine<K> {
     /// Timers may set later ones for 100 rounds. After that it is an error, since they may never
     /// stop, and to end without them would cut the output short.
     pub fn next_last_round(&mut self) -> Result<bool> {
-        self.horizon = self.timers.latest();
-        let Some(horizon) = self.horizon else {
+        self.has_input_ended = true;
+        self.horizon = self.contents.horizon();
+        self.clock_horizon = self.contents.clock_timers.latest();
+        if self.horizon.is_none() && self.clock_horizon.is_none() {
             self.last_rounds = 0;
             return Ok(false);
-        };
+        }
+        self.is_settled = false;
         self.last_rounds += 1;
         if self.last_rounds > LAST_ROUNDS {
             let message = "timers keep setting later ones after the end of input: set none when \
@@ -148,9 +278,9 @@ impl<K: Serialize + DeserializeOwned> KeyedEngine<K> {
             return Err(Error::new(ErrorKind::Config, message));
         }
         tracing::debug!(
-            step = self.inventory.step(),
+            step = self.name(),
             round = self.last_rounds,
-            %horizon,
+            horizon = ?self.horizon,
             "the input has ended, so timers fire ahead of the watermark"
         );
         Ok(true)
@@ -160,29 +290,86 @@ impl<K: Serialize + DeserializeOwned> KeyedEngine<K> {
         &'a mut self,
         key: &'a K,
         timestamp: Option<Timestamp>,
-        cause: Cause,
+        timer: Option<(Kind, Timestamp)>,
         output: &'a mut dyn KeyedOutput<O>,
     ) -> KeyedContext<'a, K, O> {
+        // What a late element writes lives as long as anything else that is written now.
+        let written = match timer {
+            Some((Kind::Timer, time)) => Some(time),
+            _ => timestamp.max(self.watermark),
+        };
+        self.contents.expiry.begin_call(written, self.clock);
+        let tag = &self.buffer[..];
         let call = Call {
             key,
             encoded_key: &self.key,
             timestamp,
             watermark: self.watermark,
-            cause,
+            timer: timer.map(|(kind, time)| FiredTimer { kind, time, tag }),
+            is_end_of_input: timer.is_some() && self.last_rounds > 0,
         };
-        KeyedContext::new(
-            call,
-            &mut self.table,
-            &mut self.timers,
-            &mut self.inventory,
-            output,
-        )
+        KeyedContext::new(call, &mut self.contents, output)
     }
 
-    /// All state and timers at this instant. It copies little.
+    /// What a host stores beside the groups: their number and form, and what the step computes.
+    ///
+    /// `is_own` says which groups this engine gets the elements of.
+    pub fn header(&self, is_own: impl Fn(u16) -> bool) -> Result<Vec<u8>> {
+        let mut header = Header::new(self.groups.count());
+        header.definition = self.definition.clone();
+        header.expires = self.contents.expiry.time_to_live().is_some();
+        if self.has_closed_results() {
+            let until = |group| self.closed.of(group).max(self.watermark);
+            let groups = 0..self.groups.count();
+            let times = groups.map(|group| until(group).filter(|_| is_own(group)));
+            header.closed_until = times.collect();
+        }
+        header.encode(self.contents.has_new_timers())
+    }
+
+    /// Whether the header must be stored even if no group has state, since it keeps closed windows
+    /// closed. After the end of input it doesn't, so that a later run's records aren't late.
+    pub fn has_closed_results(&self) -> bool {
+        let has_time = self.watermark.is_some() || !self.closed.is_empty();
+        self.contents.decoded.is_some() && has_time && !self.has_input_ended
+    }
+
+    /// All state and timers at this instant. It copies little, but it encodes the windows or waiting
+    /// elements that are in memory.
     pub fn snapshot(&mut self) -> Result<KeyedSnapshot> {
-        self.inventory.report_renames();
-        self.table.snapshot()
+        self.contents.snapshot()
+    }
+
+    /// Takes in a stored [`header`](Self::header), before any group. If several engines have shared
+    /// the groups, each takes the headers of all.
+    ///
+    /// It is an error if the state is that of another computation, such as windows of another size.
+    pub fn restore_header(&mut self, stored: &[u8]) -> Result<()> {
+        let header = Header::decode(stored)?;
+        if header.definition != self.definition {
+            let plain = "keyed functions";
+            let message = format!(
+                "its state is that of {}, and would give wrong results for {}: go back to that, or \
+                 start afresh under a new name",
+                header.definition.as_deref().unwrap_or(plain),
+                self.definition.as_deref().unwrap_or(plain),
+            );
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        self.closed.restore(&header.closed_until);
+        self.contents.set_restored_expires(header.expires);
+        Ok(())
+    }
+
+    /// Opens closed windows again if the restored header has any closed after `time`. This is for a
+    /// run whose event time has gone back, where all elements would otherwise be late.
+    pub fn reopen_if_closed_after(&mut self, time: Option<Timestamp>) {
+        if self.closed.forget_if_after(time) {
+            tracing::debug!(
+                step = self.name(),
+                "event time has gone back, so results that were given may be given again"
+            );
+        }
     }
 
     /// Takes in a group that a [snapshot](KeyedSnapshot::write_group) wrote, before any element.
@@ -203,14 +390,9 @@ impl<K: Serialize + DeserializeOwned> KeyedEngine<K> {
         let mut rest = stored;
         let mut entry = group.to_be_bytes().to_vec();
         while let Some((key, value)) = snapshot::take_entry(&mut rest)? {
-            entry.truncate(GROUP_BYTES);
+            entry.truncate(entry::GROUP_BYTES);
             entry.extend_from_slice(key);
-            let (kind, from_key_on) = entry::parse(&entry).ok_or_else(malformed)?;
-            self.inventory.add::<K>(kind, from_key_on, value)?;
-            self.table.put_restored(&entry, value)?;
-            if let Some((time, _)) = entry::parse_timer(&entry) {
-                self.timers.note(time, &entry);
-            }
+            self.contents.restore::<K>(&entry, value)?;
         }
         Ok(stored.len() - rest.len())
     }
@@ -224,11 +406,13 @@ impl<K: Serialize + DeserializeOwned> KeyedEngine<K> {
         name: &str,
         mut take: impl FnMut(K, V),
     ) -> Result<()> {
-        self.inventory.note_use::<(), V>(Kind::Value, name)?;
+        self.contents
+            .inventory
+            .note_use::<(), V>(Kind::Value, name)?;
         for group in 0..self.groups.count() {
             let mut taken = Vec::new();
             let prefix = Kind::Value.prefix(group);
-            scan_prefix(self.table.view(), &prefix, |entry, value| {
+            scan_prefix(self.contents.table.view(), &prefix, |entry, value| {
                 let key = codec::decode(&entry[PREFIX_BYTES..])?;
                 self.key.set(&key, self.groups)?;
                 if entry == self.key.state_entry(Kind::Value, name)? {
@@ -238,7 +422,7 @@ impl<K: Serialize + DeserializeOwned> KeyedEngine<K> {
                 Ok(())
             })?;
             for entry in taken {
-                self.table.remove(&entry)?;
+                self.contents.table.remove(&entry)?;
             }
         }
         Ok(())
@@ -267,10 +451,101 @@ impl<K: Serialize + DeserializeOwned> KeyedEngine<K> {
     }
 }
 
+/// What the built-in windows, joins and deduplication run on.
+impl<K: Serialize + DeserializeOwned> KeyedEngine<K> {
+    /// Says what the step computes. A restore refuses state with another `definition`, so the words
+    /// are part of the stored form.
+    pub(in crate::state) fn define(&mut self, definition: String) -> Result<()> {
+        if self.contents.expiry.time_to_live().is_some() {
+            let message = format!(
+                "a step for {definition} drops its own state, so it takes no `time_to_live`"
+            );
+            return Err(Error::new(ErrorKind::Config, message));
+        }
+        self.definition = Some(definition);
+        Ok(())
+    }
+
+    /// Keeps an `S` for each key. Timers wait `lateness` longer than the watermark says, and their
+    /// results are up to `result_age` older than they are.
+    pub(in crate::state) fn keep_decoded<S: KeyState>(
+        &mut self,
+        lateness: Duration,
+        result_age: Duration,
+    ) {
+        let decoded = Decoded::<S>::new(self.groups, &self.contents.table);
+        self.contents.decoded = Some(Box::new(decoded));
+        self.lateness = lateness;
+        self.result_age = result_age;
+    }
+
+    /// Calls `change` with the state of `key`, and with the time up to which its results have been
+    /// given. `change` gives a later time by which the key's timer must fire, unless any will do.
+    #[inline]
+    pub(in crate::state) fn update<S: KeyState>(
+        &mut self,
+        key: &K,
+        change: impl FnOnce(&mut S, Option<Timestamp>) -> Option<Timestamp>,
+    ) -> Result<()> {
+        self.buffer.clear();
+        codec::encode(key, &mut self.buffer)?;
+        if self.count_element() {
+            codec::check_stable::<K>(&self.buffer)?;
+        }
+        let mut closed = self.watermark;
+        if !self.closed.is_empty() {
+            let group = self.groups.group_of_encoded(&self.buffer);
+            closed = closed.max(self.closed.of(group));
+        }
+        let contents = &mut self.contents;
+        contents.inventory.note_use::<(), S>(Kind::Value, S::NAME)?;
+        let decoded = downcast::<S>(&mut contents.decoded)?;
+        decoded.update(
+            &mut contents.table,
+            &mut contents.timers,
+            &self.buffer,
+            |state| change(state, closed),
+        )
+    }
+
+    /// Calls `on_timer` with the encoded key, the time and the state of the first timer that is due,
+    /// and says whether there was one. It must remove all that is due by that time, which may be
+    /// nothing.
+    #[inline]
+    pub(in crate::state) fn fire_decoded<S: KeyState>(
+        &mut self,
+        on_timer: impl FnOnce(&[u8], Timestamp, &mut S) -> Result<()>,
+    ) -> Result<bool> {
+        if self.is_settled {
+            return Ok(false);
+        }
+        let Some(until) = self.watermark.max(self.horizon) else {
+            return Ok(false);
+        };
+        let contents = &mut self.contents;
+        contents.inventory.note_use::<(), S>(Kind::Value, S::NAME)?;
+        let decoded = downcast::<S>(&mut contents.decoded)?;
+        let has_fired = decoded.fire(&mut contents.table, &mut contents.timers, until, on_timer)?;
+        self.is_settled = !has_fired;
+        Ok(has_fired)
+    }
+}
+
+#[inline]
+fn downcast<S: KeyState>(decoded: &mut Option<Box<dyn AnyDecoded>>) -> Result<&mut Decoded<S>> {
+    if let Some(decoded) = decoded
+        && let Some(decoded) = (&mut **decoded as &mut dyn Any).downcast_mut::<Decoded<S>>()
+    {
+        return Ok(decoded);
+    }
+    let message = "the engine isn't ready for this logic: call the logic's `start` first";
+    Err(Error::new(ErrorKind::Config, message))
+}
+
 impl<K> fmt::Debug for KeyedEngine<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("KeyedEngine")
-            .field("name", &self.inventory.step())
+            .field("name", &self.contents.inventory.step())
             .field("groups", &self.groups.count())
             .field("watermark", &self.watermark)
             .finish_non_exhaustive()

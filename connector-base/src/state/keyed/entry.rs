@@ -1,8 +1,9 @@
 //! How state and timers are named in a store.
 //!
 //! An entry's key begins with its group (two bytes) and its kind (one). A timer's goes on with its
-//! time and the user's key. Any other goes on with the user's key, the state's name, and for a list
-//! or map, the index or map key. So a group is one range of the store, with its timers first.
+//! time, the user's key and any tag. Any other goes on with the user's key, the state's name, and for
+//! a list or map, the index or map key. So a group is one range of the store, and so is each kind of
+//! timer in it.
 
 use serde::Serialize;
 
@@ -21,6 +22,11 @@ pub(super) enum Kind {
     Value = 1,
     List = 2,
     Map = 3,
+    ClockTimer = 4,
+    /// When a key's state was last written, in a step with a time to live. It has no name.
+    Written = 5,
+    /// A timer at or before that time, by which the state is found once it has expired.
+    Expiry = 6,
 }
 
 impl Kind {
@@ -32,6 +38,29 @@ impl Kind {
     pub(super) fn prefix(self, group: u16) -> [u8; PREFIX_BYTES] {
         let [high, low] = group.to_be_bytes();
         [high, low, self as u8]
+    }
+
+    /// The first key after all entries of this kind in `group`.
+    pub(super) fn end(self, group: u16) -> [u8; PREFIX_BYTES] {
+        let [high, low] = group.to_be_bytes();
+        [high, low, self as u8 + 1]
+    }
+
+    pub(super) fn is_timer(self) -> bool {
+        matches!(self, Self::Timer | Self::ClockTimer | Self::Expiry)
+    }
+
+    fn of(entry: &[u8]) -> Option<Self> {
+        match entry.get(GROUP_BYTES)? {
+            0 => Some(Self::Timer),
+            1 => Some(Self::Value),
+            2 => Some(Self::List),
+            3 => Some(Self::Map),
+            4 => Some(Self::ClockTimer),
+            5 => Some(Self::Written),
+            6 => Some(Self::Expiry),
+            _ => None,
+        }
     }
 }
 
@@ -59,13 +88,19 @@ impl EncodedKey {
         &self.bytes
     }
 
-    pub(super) fn timer_entry(&self, time: Timestamp) -> Vec<u8> {
-        let mut entry = Vec::with_capacity(PREFIX_BYTES + TIME_BYTES + self.bytes.len());
-        entry.extend_from_slice(&Kind::Timer.prefix(self.group));
-        // With the sign flipped, the bytes sort as the times do.
-        entry.extend_from_slice(&(time.as_millis() ^ i64::MIN).to_be_bytes());
+    /// The entry of a timer. Its `tag` is encoded, or empty if it has none.
+    pub(super) fn timer_entry(&self, kind: Kind, time: Timestamp, tag: &[u8]) -> Vec<u8> {
+        let length = PREFIX_BYTES + TIME_BYTES + self.bytes.len() + tag.len();
+        let mut entry = Vec::with_capacity(length);
+        begin_timer(kind, self.group, time, &mut entry);
         entry.extend_from_slice(&self.bytes);
+        entry.extend_from_slice(tag);
         entry
+    }
+
+    /// What all of this key's entries of a kind begin with, unless they are timers.
+    pub(super) fn prefix(&self, kind: Kind) -> Vec<u8> {
+        [&kind.prefix(self.group)[..], &self.bytes[..]].concat()
     }
 
     /// The entry of a value, or what all entries of a list or map begin with.
@@ -78,28 +113,34 @@ impl EncodedKey {
     }
 }
 
+/// Appends what a timer's entry has before the user's key.
+pub(super) fn begin_timer(kind: Kind, group: u16, time: Timestamp, entry: &mut Vec<u8>) {
+    entry.extend_from_slice(&kind.prefix(group));
+    // With the sign flipped, the bytes sort as the times do.
+    entry.extend_from_slice(&(time.as_millis() ^ i64::MIN).to_be_bytes());
+}
+
 #[inline]
 pub(super) fn group_of(entry: &[u8]) -> u16 {
     u16::from_be_bytes([entry[0], entry[1]])
 }
 
-/// The time and the user's key, if this is a timer's entry.
+/// The time, and the rest from the user's key on, if this is the entry of any kind of timer.
 pub(super) fn parse_timer(entry: &[u8]) -> Option<(Timestamp, &[u8])> {
-    let (&kind, rest) = entry.get(GROUP_BYTES..)?.split_first()?;
-    if kind != Kind::Timer as u8 {
+    if !Kind::of(entry)?.is_timer() {
         return None;
     }
-    let (time, key) = rest.split_first_chunk()?;
+    let (time, key) = entry[PREFIX_BYTES..].split_first_chunk()?;
     let millis = i64::from_be_bytes(*time) ^ i64::MIN;
     Some((Timestamp::from_millis(millis), key))
 }
 
 /// An entry's kind, and the rest of it from the user's key on.
 pub(super) fn parse(entry: &[u8]) -> Option<(Kind, &[u8])> {
-    if let Some((_, key)) = parse_timer(entry) {
-        return Some((Kind::Timer, key));
+    let kind = Kind::of(entry)?;
+    if kind.is_timer() {
+        let (_, key) = parse_timer(entry)?;
+        return Some((kind, key));
     }
-    let (&stored, rest) = entry.get(GROUP_BYTES..)?.split_first()?;
-    let kind = Kind::NAMED.into_iter().find(|kind| *kind as u8 == stored)?;
-    Some((kind, rest))
+    Some((kind, &entry[PREFIX_BYTES..]))
 }

@@ -1,24 +1,15 @@
 //! Key groups: the units in which keyed state is stored, and moves between workers.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
+use super::header::Header;
 use crate::{
     Error, ErrorKind, Result,
-    state::codec::{self, CODEC, VERSION, malformed},
+    state::codec::{self, malformed},
 };
 
 const DEFAULT_COUNT: u16 = 128;
 const MAX_COUNT: u16 = 32_768;
-const HASH: &str = "crc32c";
-
-/// Says how a step's groups are to be read.
-#[derive(Serialize, Deserialize)]
-struct Header {
-    version: u32,
-    key_groups: u16,
-    hash: String,
-    codec: String,
-}
 
 /// Divides a step's keys into a fixed number of groups: 128 by default.
 ///
@@ -39,12 +30,13 @@ impl KeyGroups {
     }
 
     /// The groups of a step whose program has `asked` for some, and whose stored state has this
-    /// [`header`](Self::header). Stored state keeps its number, so asking for another is an error.
+    /// [`header`](super::KeyedEngine::header). Stored state keeps its number, so asking for another
+    /// is an error.
     pub fn choose(asked: Option<Self>, header: Option<&[u8]>) -> Result<Self> {
         let Some(header) = header else {
             return Ok(asked.unwrap_or_default());
         };
-        let stored = Self::from_header(header)?;
+        let stored = Self::new(Header::decode(header)?.key_groups).map_err(|_| malformed())?;
         if let Some(asked) = asked
             && asked != stored
         {
@@ -57,27 +49,6 @@ impl KeyGroups {
         Ok(stored)
     }
 
-    fn from_header(header: &[u8]) -> Result<Self> {
-        // The version is checked first, since another version may have other fields.
-        let header: serde_json::Value = serde_json::from_slice(header).map_err(|_| malformed())?;
-        let version = u32::deserialize(&header["version"]).map_err(|_| malformed())?;
-        let is_known = header["hash"] == HASH && header["codec"] == CODEC;
-        codec::check_form(version, is_known)?;
-        let header = Header::deserialize(header).map_err(|_| malformed())?;
-        Self::new(header.key_groups).map_err(|_| malformed())
-    }
-
-    /// What a host stores beside the groups: their number, the hash, the codec and the version.
-    pub fn header(self) -> Result<Vec<u8>> {
-        let header = Header {
-            version: VERSION,
-            key_groups: self.count,
-            hash: HASH.to_owned(),
-            codec: CODEC.to_owned(),
-        };
-        Ok(serde_json::to_vec(&header)?)
-    }
-
     /// How many groups there are.
     pub fn count(self) -> u16 {
         self.count
@@ -87,7 +58,11 @@ impl KeyGroups {
     pub fn group_of<K: Serialize>(self, key: &K, buffer: &mut Vec<u8>) -> Result<u16> {
         buffer.clear();
         codec::encode(key, buffer)?;
-        Ok((crc32c::crc32c(buffer) % u32::from(self.count)) as u16)
+        Ok(self.group_of_encoded(buffer))
+    }
+
+    pub(super) fn group_of_encoded(self, key: &[u8]) -> u16 {
+        (crc32c::crc32c(key) % u32::from(self.count)) as u16
     }
 }
 

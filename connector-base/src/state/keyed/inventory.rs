@@ -78,7 +78,7 @@ impl Inventory {
         if self.key.is_empty() || !entry.starts_with(&self.key) {
             codec::check_key::<K>(entry, &mut self.key)?;
         }
-        if kind == Kind::Timer {
+        if !Kind::NAMED.contains(&kind) {
             return Ok(());
         }
         let (name, within) = codec::split_name(&entry[self.key.len()..])?;
@@ -101,6 +101,11 @@ impl Inventory {
             });
         }
         Ok(())
+    }
+
+    /// The encoded key of the entry that was last added.
+    pub(super) fn last_key(&self) -> &[u8] {
+        &self.key
     }
 
     /// Notes that the program reads or writes this state as values of `V`, and for a map, keys of `M`.
@@ -181,7 +186,8 @@ impl Drop for Inventory {
 
 fn describe(kind: Kind, name: &str) -> String {
     let kind = match kind {
-        Kind::Timer => "timer",
+        Kind::Timer | Kind::ClockTimer | Kind::Expiry => "timer",
+        Kind::Written => "time",
         Kind::Value => "value",
         Kind::List => "list",
         Kind::Map => "map",

@@ -1,28 +1,22 @@
 //! The entries of one named state of one key, on which values, lists and maps are built.
 
-use std::ops::ControlFlow;
-
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     entry::{EncodedKey, Kind},
+    expiry::Expiry,
     inventory::Inventory,
     table::Table,
 };
 use crate::{
     Error, Result,
-    state::{
-        codec,
-        store::{end_of_prefix, scan_prefix},
-    },
+    state::{codec, store::scan_prefix},
 };
-
-/// How many entries are collected at a time, to be removed.
-const CLEAR_STEP: usize = 1024;
 
 pub(super) struct Scope<'a> {
     table: &'a mut Table,
     inventory: &'a mut Inventory,
+    expiry: &'a mut Expiry,
     key: &'a EncodedKey,
     kind: Kind,
     name: &'a str,
@@ -33,6 +27,7 @@ impl<'a> Scope<'a> {
     pub(super) fn new(
         table: &'a mut Table,
         inventory: &'a mut Inventory,
+        expiry: &'a mut Expiry,
         key: &'a EncodedKey,
         kind: Kind,
         name: &'a str,
@@ -40,6 +35,7 @@ impl<'a> Scope<'a> {
         Self {
             table,
             inventory,
+            expiry,
             key,
             kind,
             name,
@@ -81,6 +77,7 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn put<V: Serialize>(&mut self, entry: &[u8], value: &V) -> Result<()> {
+        self.expiry.note_write(self.table, self.key)?;
         let stored = self.table.put(entry, value);
         stored.map_err(|error| in_state(self.name, error))
     }
@@ -100,36 +97,12 @@ impl<'a> Scope<'a> {
 
     pub(super) fn is_empty(&self) -> Result<bool> {
         let prefix = self.prefix()?;
-        Ok(self.entries(&prefix, &prefix, 1)?.is_empty())
+        Ok(self.table.entries(&prefix, &prefix, 1)?.is_empty())
     }
 
     pub(super) fn clear(&mut self) -> Result<()> {
         let prefix = self.prefix()?;
-        let mut from = prefix.clone();
-        loop {
-            let mut entries = self.entries(&prefix, &from, CLEAR_STEP)?;
-            for entry in &entries {
-                self.table.remove(entry)?;
-            }
-            if entries.len() < CLEAR_STEP {
-                return Ok(());
-            }
-            from = entries.swap_remove(CLEAR_STEP - 1);
-        }
-    }
-
-    /// The keys of up to `limit` entries that begin with `prefix`, starting at `from`.
-    fn entries(&self, prefix: &[u8], from: &[u8], limit: usize) -> Result<Vec<Vec<u8>>> {
-        let end = end_of_prefix(prefix);
-        let mut entries = Vec::new();
-        self.table.view().scan(from..&end, &mut |entry, _| {
-            if entries.len() == limit {
-                return Ok(ControlFlow::Break(()));
-            }
-            entries.push(entry.to_vec());
-            Ok(ControlFlow::Continue(()))
-        })?;
-        Ok(entries)
+        self.table.remove_all(&prefix)
     }
 }
 

@@ -18,12 +18,18 @@ const MAX_ENTRY_BYTES: usize = 256 << 20;
 /// A step's keyed state at one instant. It may be written on another thread while records flow.
 pub struct KeyedSnapshot {
     view: Box<dyn KeyedView>,
+    /// For each group, the entries of the state that is kept decoded. It may be empty.
+    decoded: Vec<Vec<u8>>,
     versions: Vec<u64>,
 }
 
 impl KeyedSnapshot {
-    pub(super) fn new(view: Box<dyn KeyedView>, versions: Vec<u64>) -> Self {
-        Self { view, versions }
+    pub(super) fn new(view: Box<dyn KeyedView>, decoded: Vec<Vec<u8>>, versions: Vec<u64>) -> Self {
+        Self {
+            view,
+            decoded,
+            versions,
+        }
     }
 
     /// A number for each group that changes whenever the group does, and is 0 after a restore.
@@ -36,7 +42,11 @@ impl KeyedSnapshot {
     pub fn write_group(&self, group: u16, out: &mut dyn Write) -> Result<()> {
         scan_prefix(&*self.view, &group.to_be_bytes(), |entry, value| {
             write_entry(entry, value, out)
-        })
+        })?;
+        if let Some(entries) = self.decoded.get(usize::from(group)) {
+            out.write_all(entries)?;
+        }
+        Ok(())
     }
 }
 
@@ -56,7 +66,7 @@ pub(super) fn check_size(entry: &[u8], value: &[u8]) -> Result<()> {
     }
     let message = format!(
         "a key and value of {size} bytes are over the limit of {MAX_ENTRY_BYTES}: spread the value \
-         over a list or a map"
+         over a list, a map or more keys"
     );
     Err(Error::new(ErrorKind::TooLarge, message))
 }

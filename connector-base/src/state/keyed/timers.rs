@@ -7,7 +7,10 @@ use super::{
     entry::{self, EncodedKey, Kind},
     table::Table,
 };
-use crate::{Result, Timestamp};
+use crate::{
+    Result, Timestamp,
+    state::codec::{self, malformed},
+};
 
 /// No timer of a group comes before this one. It may have fired or been deleted since.
 #[derive(Clone)]
@@ -16,7 +19,17 @@ struct LowerBound {
     entry: Vec<u8>,
 }
 
+/// The first timer that is due.
+pub(super) struct DueTimer {
+    pub(super) time: Timestamp,
+    pub(super) group: u16,
+    /// The length of its encoded tag, which is 0 if it has none.
+    tag_length: usize,
+}
+
+/// The timers of one kind.
 pub(super) struct Timers {
+    kind: Kind,
     /// A group that has no bound has no timer.
     bounds: Vec<Option<LowerBound>>,
     /// The time of each bound, with its group.
@@ -25,17 +38,25 @@ pub(super) struct Timers {
 }
 
 impl Timers {
-    pub(super) fn new(groups: KeyGroups) -> Self {
+    pub(super) fn new(kind: Kind, groups: KeyGroups) -> Self {
+        debug_assert!(kind.is_timer());
         Self {
+            kind,
             bounds: vec![None; groups.count().into()],
             agenda: BTreeSet::new(),
             latest: None,
         }
     }
 
+    /// A time that no timer is earlier than, or `None` if no timer is left.
+    #[inline]
+    pub(super) fn earliest(&self) -> Option<Timestamp> {
+        self.agenda.first().map(|(time, _)| *time)
+    }
+
     /// A time that no timer is later than, or `None` if no timer is left.
     ///
-    /// A deleted timer counts until [`pop`](Self::pop) has looked for it.
+    /// A deleted timer counts until [`peek`](Self::peek) has looked for it.
     pub(super) fn latest(&self) -> Option<Timestamp> {
         if self.agenda.is_empty() {
             return None;
@@ -44,17 +65,25 @@ impl Timers {
         self.latest
     }
 
+    /// Sets a timer, unless it is set. Its `tag` is encoded, or empty if it has none.
     pub(super) fn set(
         &mut self,
         table: &mut Table,
         key: &EncodedKey,
         time: Timestamp,
+        tag: &[u8],
     ) -> Result<()> {
-        let entry = key.timer_entry(time);
-        if table.get(&entry)?.is_none() {
-            table.put_empty(&entry)?;
-            self.note(time, &entry);
+        let entry = key.timer_entry(self.kind, time, tag);
+        if table.get(&entry)?.is_some() {
+            return Ok(());
         }
+        if tag.is_empty() {
+            table.put_empty(&entry)?;
+        } else {
+            // The value tells where in the entry the user's key ends.
+            table.put(&entry, &tag.len())?;
+        }
+        self.note(time, &entry);
         Ok(())
     }
 
@@ -69,57 +98,81 @@ impl Timers {
         }
     }
 
-    /// Removes the first timer that is due by `until`, gives its time, and puts its key in `key`.
+    /// The first timer that is due by `until`.
     ///
-    /// The order is by time, then group, then key, so it doesn't depend on when they were set.
+    /// The order is by time, then group, key and tag, so it doesn't depend on when they were set.
+    #[inline]
+    pub(super) fn peek(&mut self, table: &Table, until: Timestamp) -> Result<Option<DueTimer>> {
+        while let Some(&(time, group)) = self.agenda.first()
+            && time <= until
+        {
+            let Some((first, tag_length)) = self.find_first(table, group)? else {
+                self.set_bound(group, None);
+                continue;
+            };
+            debug_assert!(first.time >= time, "a timer is before its group's bound");
+            // If it is later than the bound was, another group may have an earlier timer.
+            let is_next = first.time == time;
+            self.set_bound(group, Some(first));
+            if is_next {
+                return Ok(Some(DueTimer {
+                    time,
+                    group,
+                    tag_length,
+                }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The encoded key and tag of the timer that [`peek`](Self::peek) has just given.
+    pub(super) fn key_and_tag(&self, due: &DueTimer) -> Result<(&[u8], &[u8])> {
+        let entry = &self.bound(due.group).entry;
+        let (_, rest) = entry::parse_timer(entry).ok_or_else(malformed)?;
+        let key_length = rest.len().checked_sub(due.tag_length);
+        Ok(rest.split_at(key_length.ok_or_else(malformed)?))
+    }
+
+    /// Removes the first timer that is due by `until`, gives its time, and fills in `key` and `tag`.
+    #[inline]
     pub(super) fn pop(
         &mut self,
         table: &mut Table,
         until: Timestamp,
         key: &mut EncodedKey,
+        tag: &mut Vec<u8>,
     ) -> Result<Option<Timestamp>> {
-        while let Some(&(time, group)) = self.agenda.first()
-            && time <= until
-        {
-            let Some(first) = self.find_first(table, group, key)? else {
-                self.set_bound(group, None);
-                continue;
-            };
-            debug_assert!(first.time >= time, "a timer is before its group's bound");
-            if first.time > time {
-                // Another group may have an earlier timer than this one.
-                self.set_bound(group, Some(first));
-                continue;
-            }
-            table.remove(&first.entry)?;
-            self.set_bound(group, Some(first));
-            return Ok(Some(time));
-        }
-        Ok(None)
+        let Some(due) = self.peek(table, until)? else {
+            return Ok(None);
+        };
+        let (stored_key, stored_tag) = self.key_and_tag(&due)?;
+        key.set_encoded(stored_key, due.group);
+        stored_tag.clone_into(tag);
+        table.remove(&self.bound(due.group).entry)?;
+        Ok(Some(due.time))
     }
 
-    /// The first timer that `group` really has. Its key is put in `key`.
-    fn find_first(
-        &self,
-        table: &Table,
-        group: u16,
-        key: &mut EncodedKey,
-    ) -> Result<Option<LowerBound>> {
+    fn bound(&self, group: u16) -> &LowerBound {
         let bound = self.bounds[usize::from(group)].as_ref();
-        let bound = bound.expect("each group on the agenda has a bound");
-        // A group's values follow its timers.
-        let end = Kind::Value.prefix(group);
+        bound.expect("each group on the agenda has a bound")
+    }
+
+    /// The first timer that `group` really has, and the length of its tag.
+    fn find_first(&self, table: &Table, group: u16) -> Result<Option<(LowerBound, usize)>> {
+        let start = &self.bound(group).entry;
+        let end = self.kind.end(group);
         let mut first = None;
-        table
-            .view()
-            .scan(&bound.entry[..]..&end[..], &mut |entry, _| {
-                if let Some((time, encoded)) = entry::parse_timer(entry) {
-                    key.set_encoded(encoded, group);
-                    let entry = entry.to_vec();
-                    first = Some(LowerBound { time, entry });
-                }
-                Ok(ControlFlow::Break(()))
-            })?;
+        let mut visit = |entry: &[u8], value: &[u8]| -> Result<ControlFlow<()>> {
+            let (time, _) = entry::parse_timer(entry).ok_or_else(malformed)?;
+            let mut tag_length = 0;
+            if !value.is_empty() {
+                tag_length = codec::decode(value)?;
+            }
+            let entry = entry.to_vec();
+            first = Some((LowerBound { time, entry }, tag_length));
+            Ok(ControlFlow::Break(()))
+        };
+        table.view().scan(&start[..]..&end[..], &mut visit)?;
         Ok(first)
     }
 

@@ -255,6 +255,10 @@ impl KeyedStore for HeapStore {
     fn snapshot(&mut self) -> Result<Box<dyn KeyedView>> {
         Ok(Box::new(self.clone()))
     }
+
+    fn is_in_memory(&self) -> bool {
+        true
+    }
 }
 
 #[cfg(test)]

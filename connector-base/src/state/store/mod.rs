@@ -41,6 +41,12 @@ pub trait KeyedStore: KeyedView {
     ///
     /// Records wait for this call, so it should copy little. The view is read on another thread.
     fn snapshot(&mut self) -> Result<Box<dyn KeyedView>>;
+
+    /// Whether it holds all entries in memory. Windows and joins then keep their state decoded, since
+    /// to put it here would save little. Default: `false`.
+    fn is_in_memory(&self) -> bool {
+        false
+    }
 }
 
 /// Visits the entries whose keys begin with `prefix`.

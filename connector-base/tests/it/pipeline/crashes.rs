@@ -45,7 +45,7 @@ pub(super) fn expected() -> Vec<String> {
 }
 
 /// Makes the call after `skipped` others hang, and tells when it does.
-pub(super) fn freeze(
+pub(crate) fn freeze(
     faults: &Faults,
     (words, skipped, after): (&'static str, usize, bool),
     until: impl Future + Send + 'static,

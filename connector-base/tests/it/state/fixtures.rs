@@ -124,7 +124,7 @@ async fn the_current_version_opens() {
 async fn a_steps_state_in_an_unknown_form_is_refused() {
     let keyed = r#"{"version":1,"key_groups":5,"hash":"crc32c","codec":"msgpack"}"#;
     for (name, state, words) in [
-        ("keyed:kept", keyed.replace(":1", ":2"), "version 2"),
+        ("keyed:kept", keyed.replace(":1", ":3"), "version 3"),
         ("keyed:kept", keyed.replace("crc32c", "other"), "hash"),
         ("keyed:kept", keyed.to_owned(), "malformed"),
         ("keyed:kept", "[]".to_owned(), "malformed"),
