@@ -16,6 +16,8 @@
 //! ```
 
 mod contenders;
+#[path = "../java/mod.rs"]
+mod java;
 mod live;
 mod peers;
 mod report;

@@ -1,7 +1,7 @@
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>connector</groupId>
-  <artifactId>read-benchmark-peers</artifactId>
+  <artifactId>benchmark-peers</artifactId>
   <version>1</version>
   <properties>
     <flink>2.3.0</flink>
