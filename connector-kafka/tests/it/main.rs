@@ -18,6 +18,8 @@ mod loss;
 mod own_host;
 mod producer;
 mod reading;
+#[cfg(feature = "service")]
+mod recipes;
 mod rejections;
 mod retention;
 mod secrets;
