@@ -111,7 +111,10 @@ fn is_lease(item: &Item) -> bool {
 
 /// The lock of KCL 3's leader, if `item` is that.
 pub(super) fn leader(item: &Item) -> Option<Leader> {
+    let millis = text(item, "leaseDuration").and_then(|millis| millis.parse().ok());
+    let millis = millis.filter(|_| !item.contains_key("isReleased"));
     Some(Leader {
+        duration: Duration::from_millis(millis.unwrap_or(0)).min(*DURATIONS.end()),
         worker: text(item, "ownerName")?.to_owned(),
         version: text(item, "recordVersionNumber")?.to_owned(),
     })

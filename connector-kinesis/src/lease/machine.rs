@@ -74,6 +74,8 @@ struct Hold {
 #[derive(Debug)]
 struct Entry {
     lease: Lease,
+    /// When the row was first seen.
+    found: Instant,
     /// When the present owner and counter were first seen.
     changed: Instant,
     /// When a write of ours last gave back the row.
@@ -182,6 +184,9 @@ impl Leases {
 
     /// Whether the table is KCL's, and the scans so far can't tell if that has stopped.
     pub(super) fn kcl_may_be_live(&self) -> bool {
+        // Workers may be set to renew rarely. KCL 3's leader still beats every quarter of its lock.
+        let leader = self.leader.as_ref();
+        let beat = leader.map_or(Duration::ZERO, |leader| leader.duration / 3);
         let mut may_be_live = false;
         for entry in self.entries.values() {
             if entry.lease.is_finished() || entry.lease.owner.is_none() {
@@ -191,7 +196,7 @@ impl Leases {
                 // A member of ours has already taken over.
                 return false;
             }
-            may_be_live |= self.view < Some(self.expiry(entry));
+            may_be_live |= self.view < Some(self.expiry(entry).max(entry.changed + beat));
         }
         may_be_live
     }
@@ -258,6 +263,7 @@ impl Leases {
         let Some(entry) = self.entries.get_mut(&lease.shard) else {
             let entry = Entry {
                 lease,
+                found: now,
                 changed: now,
                 answered: None,
                 last_counter: 0,
@@ -337,7 +343,7 @@ impl Leases {
         let mut random = self.random.fork();
         let mut ready = Vec::new();
         for (shard, entry) in &self.entries {
-            if self.is_ready(&entry.lease)
+            if self.is_ready(entry)
                 && let Some(standing) = self.standing(entry, now)
             {
                 ready.push((shard.as_str(), standing));
@@ -365,9 +371,12 @@ impl Leases {
     }
 
     /// Whether the shard has records left, and each of its parents is finished or gone.
-    fn is_ready(&self, lease: &Lease) -> bool {
-        let is_done = |parent: &String| self.row(parent).is_none_or(Lease::is_finished);
-        !lease.is_finished() && lease.parents.iter().all(is_done)
+    fn is_ready(&self, entry: &Entry) -> bool {
+        // A parent's row is made before its child's, but a scan is no snapshot. So a parent is gone
+        // only if a scan that began after the child was seen has missed it.
+        let is_view_later = self.view >= Some(entry.found);
+        let is_done = |parent: &String| self.row(parent).map_or(is_view_later, Lease::is_finished);
+        !entry.lease.is_finished() && entry.lease.parents.iter().all(is_done)
     }
 
     /// When an owned lease may be taken, unless it changes before.
@@ -408,12 +417,13 @@ impl Leases {
         Some(standing)
     }
 
-    /// The write that stores a shard's progress, or `None` if its lease is no longer held.
+    /// The write that stores a shard's progress. There is none if the lease is no longer held, or
+    /// if the row already has that progress, as when a commit is tried again.
     pub(super) fn store(&mut self, shard: &str, progress: Progress, now: Instant) -> Option<Write> {
         let entry = self.entries.get_mut(shard)?;
         entry.expire_hold(now, &mut self.events);
         let hold = entry.hold.as_mut()?;
-        if hold.phase == Phase::Releasing {
+        if hold.phase == Phase::Releasing || entry.lease.progress == progress {
             return None;
         }
         hold.next_write = hold.next_write.max(now + self.timing.resend);

@@ -134,6 +134,8 @@ pub(super) struct Leader {
     pub(super) worker: String,
     /// It changes with each of the leader's heartbeats.
     pub(super) version: String,
+    /// How long the lock lasts with no heartbeat. It is zero once the lock is released.
+    pub(super) duration: Duration,
 }
 
 /// One conditional write to a row.

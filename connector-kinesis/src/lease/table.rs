@@ -98,9 +98,7 @@ impl Table {
         let mut has_created = false;
         while Instant::now() < give_up {
             match with_retries(|| self.describe()).await? {
-                Some(table) if table.table_status != Some(TableStatus::Creating) => {
-                    return Ok(table);
-                }
+                Some(table) if !is_in_transition(&table) => return Ok(table),
                 None if !has_created => {
                     with_retries(|| self.create_table()).await?;
                     has_created = true;
@@ -110,7 +108,7 @@ impl Table {
             }
             sleep(CREATION_CHECK_INTERVAL).await;
         }
-        let fault = "it is still being created: try again later";
+        let fault = "it is still being created or deleted: try again later";
         Err(self.error(ErrorKind::Unavailable, fault))
     }
 
@@ -283,6 +281,13 @@ impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the lease table {} {}", self.name, self.service.place)
     }
+}
+
+fn is_in_transition(table: &TableDescription) -> bool {
+    matches!(
+        table.table_status,
+        Some(TableStatus::Creating | TableStatus::Deleting)
+    )
 }
 
 fn has_lease_key(table: &TableDescription) -> bool {

@@ -288,6 +288,7 @@ fn a_kcl_leader_is_live_once_its_lock_changes() {
         let leader = Leader {
             worker: "java-worker".into(),
             version: version.into(),
+            duration: Duration::from_secs(120),
         };
         let scan = Scan {
             leases: Vec::new(),
@@ -296,4 +297,57 @@ fn a_kcl_leader_is_live_once_its_lock_changes() {
         leases.scanned(scan, Instant::now());
         assert_eq!(leases.live_kcl_worker(), live);
     }
+}
+
+fn scan_at(leases: &mut Leases, scan: &Scan, now: Instant) {
+    leases.begin_scan(now);
+    leases.scanned(scan.clone(), now + Duration::from_millis(1));
+}
+
+#[tokio::test]
+async fn kcl_3_is_watched_for_longer_than_its_leaders_heartbeat() {
+    let scan = scan(&items(KCL_ROWS)).await.unwrap();
+    let me = Holder::new("a", 0, Duration::from_secs(10));
+    let mut leases = Leases::new(me, Rng::with_seed(1));
+    let start = Instant::now();
+    for (seconds, may_be_live) in [(0, true), (31, true), (41, false)] {
+        scan_at(&mut leases, &scan, start + Duration::from_secs(seconds));
+        assert_eq!(leases.kcl_may_be_live(), may_be_live, "{seconds}");
+    }
+}
+
+#[test]
+fn a_parent_is_taken_for_gone_only_once_a_second_scan_has_missed_it() {
+    let scan = Scan {
+        leases: vec![unread()],
+        leader: None,
+    };
+    let mut leases = Leases::new(holder("a"), Rng::with_seed(1));
+    let start = Instant::now();
+    for (seconds, takes) in [(0, 0), (1, 1)] {
+        let now = start + Duration::from_secs(seconds);
+        scan_at(&mut leases, &scan, now);
+        assert_eq!(leases.tick(now).len(), takes);
+    }
+}
+
+#[tokio::test]
+async fn a_scan_reads_every_page() {
+    let mut rows = Vec::new();
+    for shard in 0..5 {
+        let mut row = items(VERSION_1).remove(0);
+        row["leaseKey"]["S"] = format!("shardId-{shard}").into();
+        row["padding"] = json!({"S": "x".repeat(390_000)});
+        rows.push(row);
+    }
+    assert_eq!(scan(&rows).await.unwrap().leases.len(), 5);
+}
+
+#[tokio::test]
+async fn a_table_that_is_being_deleted_is_made_anew() {
+    let name = table_of(&items(VERSION_1));
+    let request = json!({"TableName": name});
+    DynamoDb::shared().call("DeleteTable", &request).unwrap();
+    let table = open(&name, holder("a")).await.unwrap();
+    assert_eq!(table.scan().await.unwrap().leases, []);
 }

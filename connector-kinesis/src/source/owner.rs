@@ -1,7 +1,7 @@
 //! The owner of a shared source's splits: the base's interface to the leases.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     convert::Infallible,
     time::Duration,
 };
@@ -12,7 +12,7 @@ use connector_base::{
     config::{Setting, quoted},
     source::{Member, Row, Rows, Split, SplitOwner},
 };
-use futures::future::try_join_all;
+use futures::future::join_all;
 
 use super::{
     KinesisShard, KinesisSource,
@@ -150,7 +150,10 @@ impl SplitOwner<KinesisSource> for Owner {
 
     async fn write(&self, rows: &[Row<KinesisSource>]) -> Result<()> {
         for batch in rows.chunks(Keeper::CONCURRENCY) {
-            try_join_all(batch.iter().map(|row| self.write_row(row))).await?;
+            // Each write runs to its end, so that a retry under throttling has less left to do.
+            for outcome in join_all(batch.iter().map(|row| self.write_row(row))).await {
+                outcome?;
+            }
         }
         Ok(())
     }
@@ -160,13 +163,40 @@ impl SplitOwner<KinesisSource> for Owner {
     }
 
     async fn create(&self, rows: &[Row<KinesisSource>]) -> Result<()> {
-        for batch in rows.chunks(Keeper::CONCURRENCY) {
-            try_join_all(batch.iter().map(|row| self.create_row(row))).await?;
+        let mut missing = BTreeMap::new();
+        for row in rows {
+            if self.keeper.row(row.split().name()).is_none() {
+                missing.insert(row.split().name(), row);
+            }
+        }
+        // Parents go first, since other members take a parent with no row for one that has expired.
+        while !missing.is_empty() {
+            let mut batch = Vec::new();
+            for &row in missing.values() {
+                let mut parents = row.split().parents().iter();
+                let waits = parents.any(|parent| missing.contains_key(parent.as_str()));
+                if !waits && batch.len() < Keeper::CONCURRENCY {
+                    batch.push(row);
+                }
+            }
+            if batch.is_empty() {
+                let fault = "Kinesis lists a shard among its own ancestors";
+                return Err(self.keeper.table().error(ErrorKind::InvalidData, fault));
+            }
+            let mut puts = Vec::new();
+            for row in batch {
+                missing.remove(row.split().name());
+                puts.push(self.create_row(row));
+            }
+            for outcome in join_all(puts).await {
+                outcome?;
+            }
         }
         Ok(())
     }
 
     async fn forget(&self, splits: &[Split<KinesisSource>]) -> Result<()> {
+        let mut has_deleted = false;
         for retired in splits {
             let Some(lease) = self.keeper.row(retired.name()) else {
                 continue;
@@ -176,7 +206,12 @@ impl SplitOwner<KinesisSource> for Owner {
             let is_same_shard = stored.details() == retired.details();
             if is_same_shard && (stored.is_closed() || !retired.is_closed()) {
                 self.keeper.table().delete(&lease).await?;
+                has_deleted = true;
             }
+        }
+        if has_deleted {
+            // A new shard may take the name, and `create` passes over the rows that are known.
+            self.keeper.scan().await?;
         }
         Ok(())
     }

@@ -89,6 +89,10 @@ impl Member {
         let timeout = self.timeout();
         let mut writes = Vec::new();
         self.reading.retain(|shard, reading| {
+            // A store whose answer was lost shows in the row.
+            if let Some(row) = self.leases.row(shard) {
+                reading.stored = reading.stored.max(position(row));
+            }
             if reading.stored == reading.position {
                 return !reading.is_revoked;
             }

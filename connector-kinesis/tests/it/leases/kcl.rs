@@ -49,6 +49,8 @@ fn rows(sequence: &str) -> Vec<Value> {
     let parse = |line| serde_json::from_str(line).unwrap();
     let mut rows: Vec<Value> = ROWS.lines().map(parse).collect();
     rows[STOPPED]["checkpoint"]["S"] = sequence.into();
+    // The leader's own two minutes would make the watch 40 seconds long.
+    rows[0]["leaseDuration"]["S"] = "30000".into();
     rows
 }
 

@@ -6,3 +6,4 @@ mod kcl;
 mod members;
 mod refusals;
 mod soak;
+mod throttling;
