@@ -60,6 +60,8 @@ pub use runtime::{Mailbox, MailboxSender, retry};
 pub use secret::Secret;
 pub use sink::Producer;
 pub use source::{Batch, Event, Sharing, SourceReader, Start, Stop};
+#[cfg(feature = "s3")]
+pub use storage::{S3Object, S3Prefix, S3Upload};
 pub use time::Timestamp;
 pub use watermark::Watermarks;
 

@@ -34,7 +34,7 @@ pub use logs::init_logging;
 pub use memory::{MemoryGroup, MemoryGroupSink, MemorySink, MemorySource, MemoryStream};
 pub use names::unique_name;
 pub use network::Proxy;
-pub use servers::{DynamoDb, Kafka, Kinesis, Pulsar, S3, SchemaRegistry};
+pub use servers::{DynamoDb, Kafka, Kinesis, Pulsar, S3, SchemaRegistry, SeaweedFs};
 pub use suite::memory_fixture::MemoryFixture;
 pub use wait::{eventually, eventually_blocking, in_time};
 #[doc(hidden)]

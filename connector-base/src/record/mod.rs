@@ -231,7 +231,8 @@ impl Record {
     }
 
     /// Says in `error` where this record was read, if it was.
-    pub(crate) fn locate(&self, error: Error) -> Error {
+    #[must_use]
+    pub fn locate(&self, error: Error) -> Error {
         let (Some(split), Some(position)) = (self.split(), self.position()) else {
             return error;
         };

@@ -118,6 +118,28 @@ impl Retry {
     }
 }
 
+/// Repeats `call` until it succeeds or a retry can't help, and warns now and then that `what` is
+/// being retried. The caller limits how long that may take.
+pub async fn through_outage<T, F>(what: &str, mut call: impl FnMut() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    let mut retry = Retry::default();
+    let mut warnings = WarningRate::default();
+    loop {
+        let error = match call().await {
+            Ok(done) => return Ok(done),
+            Err(error) => error,
+        };
+        let now = Instant::now();
+        let delay = retry.delay(&error, now, None)?;
+        if warnings.allows(now) {
+            tracing::warn!("retrying {what}: {error:#}");
+        }
+        tokio::time::sleep(delay).await;
+    }
+}
+
 pub(crate) fn gave_up(error: Error, deadline: Duration) -> Error {
     let error = error.context(format_args!(
         "gave up after the retry deadline of {deadline:?}"

@@ -5,13 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use bytesize::ByteSize;
 use futures::{StreamExt, stream};
-use tokio::time::Instant;
 
 use super::{CheckpointStorage, FileRef, Name, SAVEPOINTS, StoredFile};
-use crate::{
-    Error, ErrorKind, Result,
-    runtime::retry::{Retry, WarningRate},
-};
+use crate::{Error, ErrorKind, Result, runtime::retry::through_outage};
 
 /// How many files are moved or deleted at once.
 pub(crate) const CONCURRENCY: usize = 8;
@@ -119,24 +115,11 @@ impl Directory {
 }
 
 /// Repeats a call until it succeeds or a retry can't help.
-pub(crate) async fn with_retries<T, F>(mut call: impl FnMut() -> F) -> Result<T>
+pub(crate) async fn with_retries<T, F>(call: impl FnMut() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {
-    let mut retry = Retry::default();
-    let mut warnings = WarningRate::default();
-    loop {
-        let error = match call().await {
-            Ok(done) => return Ok(done),
-            Err(error) => error,
-        };
-        let now = Instant::now();
-        let delay = retry.delay(&error, now, None)?;
-        if warnings.allows(now) {
-            tracing::warn!("retrying a request for a checkpoint: {error:#}");
-        }
-        tokio::time::sleep(delay).await;
-    }
+    through_outage("a request for a checkpoint", call).await
 }
 
 /// One error that reports all of `errors`.

@@ -5,6 +5,8 @@
 //!
 //! This is apart from how state is held. `state` pairs the two in a backend, and `checkpoint` decides
 //! what goes into the files.
+//!
+//! With the feature `s3`, connectors reach their own objects through the same client, as an `S3Prefix`.
 
 mod directory;
 mod folder;
@@ -25,6 +27,8 @@ pub(crate) use memory::MemoryStorage;
 pub(crate) use names::{
     CHECKPOINTS, FileRef, HEARTBEATS, Name, OWNERS, SAVEPOINTS, STATE, StoredFile,
 };
+#[cfg(feature = "s3")]
+pub use s3::{S3Object, S3Prefix, S3Upload};
 
 use crate::Result;
 

@@ -10,6 +10,7 @@ mod private;
 mod pulsar;
 mod registry;
 mod s3;
+mod seaweed;
 
 pub use dynamodb::DynamoDb;
 pub use kafka::{Kafka, KafkaBuilder};
@@ -19,6 +20,7 @@ pub use private::Private;
 pub use pulsar::{Pulsar, PulsarBuilder, PulsarProxy};
 pub use registry::SchemaRegistry;
 pub use s3::S3;
+pub use seaweed::SeaweedFs;
 
 use crate::machine::cache::Jars;
 
@@ -36,6 +38,7 @@ pub fn fetch_servers() {
         scope.spawn(kinesis::package);
         scope.spawn(dynamodb::package);
         scope.spawn(s3::python);
+        scope.spawn(seaweed::program);
     });
 }
 

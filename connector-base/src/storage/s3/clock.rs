@@ -40,6 +40,9 @@ struct Shared {
     credentials: OnceLock<Weak<dyn CredentialProvider<Credential = AwsCredential>>>,
     /// The `Date` of the last reply and when it came, if it was far from the local clock.
     skewed: Mutex<Option<(SystemTime, Instant)>>,
+    /// The options of the last client that was made. The store makes its own after those that fetch
+    /// its credentials.
+    options: Mutex<ClientOptions>,
 }
 
 impl SigningClock {
@@ -48,11 +51,22 @@ impl SigningClock {
             region: region.to_owned(),
             credentials: OnceLock::new(),
             skewed: Mutex::default(),
+            options: Mutex::default(),
         }))
     }
 
     pub(super) fn sign_with(&self, provider: &AwsCredentialProvider) {
         self.0.credentials.get_or_init(|| Arc::downgrade(provider));
+    }
+
+    pub(super) fn region(&self) -> &str {
+        &self.0.region
+    }
+
+    /// A client like the store's own, for a request that the store has no call for.
+    pub(super) fn client(&self) -> object_store::Result<HttpClient> {
+        let options = lock(&self.0.options).clone();
+        self.connect(&options)
     }
 
     pub(super) fn is_skewed(&self) -> bool {
@@ -129,6 +143,7 @@ fn sign_again(
 
 impl HttpConnector for SigningClock {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
+        *lock(&self.0.options) = options.clone();
         Ok(HttpClient::new(Correcting {
             client: ReqwestConnector::default().connect(options)?,
             clock: self.clone(),

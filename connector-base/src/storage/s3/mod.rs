@@ -1,7 +1,9 @@
 //! Files in an S3 bucket, and the retries that the object store's client doesn't make.
 
 mod clock;
+mod prefix;
 mod settings;
+mod uploads;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -10,6 +12,11 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use object_store::Error as StoreError;
 use tokio::{sync::OnceCell, time::Instant};
+
+pub use self::{
+    prefix::{S3Object, S3Prefix},
+    uploads::S3Upload,
+};
 
 use self::settings::{Bucket, Settings};
 use super::CheckpointStorage;

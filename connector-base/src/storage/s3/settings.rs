@@ -7,7 +7,7 @@ use aws_config::SdkConfig;
 use aws_types::service_config::ServiceConfigKey;
 use object_store::{
     CredentialProvider, Error as StoreError, RetryConfig,
-    aws::{AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential},
+    aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential},
     path::Path,
     prefix::PrefixStore,
 };
@@ -43,7 +43,10 @@ pub(super) struct Settings {
 }
 
 pub(super) struct Bucket {
+    /// The objects below the prefix.
     pub(super) objects: Objects,
+    /// The whole bucket.
+    pub(super) store: AmazonS3,
     /// Set if the credentials come from the shared chain.
     pub(super) credentials: Option<Arc<CredentialCache>>,
     pub(super) clock: SigningClock,
@@ -116,6 +119,11 @@ impl Settings {
         &self.location
     }
 
+    /// The path from the top of the bucket, with no `/` at either end.
+    pub(super) fn prefix(&self) -> &str {
+        self.prefix.as_ref()
+    }
+
     /// Takes what the settings leave open from the chain that all of AWS's clients share.
     pub(super) async fn open(&self) -> Result<Bucket> {
         let mut builder = self.builder.clone();
@@ -147,9 +155,10 @@ impl Settings {
             wrong(format!("the settings for {} are wrong", self.location)).with_source(cause)
         })?;
         clock.sign_with(store.credentials());
-        let store = PrefixStore::new(store, self.prefix.clone());
+        let below_prefix = PrefixStore::new(store.clone(), self.prefix.clone());
         Ok(Bucket {
-            objects: Objects::new(store, self.location.clone(), classify),
+            objects: Objects::new(below_prefix, self.location.clone(), classify),
+            store,
             credentials,
             clock,
         })
