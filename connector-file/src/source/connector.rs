@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{Format, filesystem::STANDARD};
 
-const DEFAULT_LINE_LIMIT: ByteSize = ByteSize::mib(16);
+pub(super) const DEFAULT_LINE_LIMIT: ByteSize = ByteSize::mib(16);
 
 /// Reads a file, every file under a folder, or standard input.
 ///

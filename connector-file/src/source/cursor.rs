@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use bytes::Bytes;
 use connector_base::{
     Result, async_trait,
     source::{Fetch, FetchStatus, Split, SplitCursor},
@@ -18,6 +19,7 @@ use super::{
     loss,
     text::{Input, Lines, Next},
 };
+use crate::Format;
 
 /// The least that a fetch takes. With very many files, allowances are too small to be worth a read.
 const SMALL_FETCH: usize = 4 << 10;
@@ -75,18 +77,10 @@ impl Cursor {
         let mut bytes = 0;
         while !fetch.is_full() || bytes < SMALL_FETCH {
             let status = match lines.next(fetch.room(), fetch.is_empty())? {
-                Next::Line(text, mut line) => {
+                Next::Line(text, line) => {
                     self.position = line;
                     bytes += text.len() + Fetch::<FilePosition>::RECORD_OVERHEAD;
-                    match source.format.parse(text) {
-                        Ok(Some(record)) => fetch.push(record, line),
-                        Ok(None) => fetch.advance(line),
-                        Err(bad) if source.keep_bad_lines => {
-                            line.is_bad = true;
-                            fetch.push(bad.into_record(), line);
-                        }
-                        Err(bad) => return Err(bad.error().context(format_args!("line {line}"))),
-                    }
+                    push_line(source.format, source.keep_bad_lines, text, line, fetch)?;
                     continue;
                 }
                 Next::Unfinished(metadata) => match self.watch.look(&metadata) {
@@ -166,6 +160,27 @@ impl SplitCursor<FilePosition> for Cursor {
         self.lines = Some(lines);
         Ok(())
     }
+}
+
+/// Pushes the record in `text`, which is the line that ends at `line`.
+#[inline]
+pub(super) fn push_line(
+    format: Format,
+    keep_bad_lines: bool,
+    text: Bytes,
+    mut line: FilePosition,
+    fetch: &mut Fetch<FilePosition>,
+) -> Result<()> {
+    match format.parse(text) {
+        Ok(Some(record)) => fetch.push(record, line),
+        Ok(None) => fetch.advance(line),
+        Err(bad) if keep_bad_lines => {
+            line.is_bad = true;
+            fetch.push(bad.into_record(), line);
+        }
+        Err(bad) => return Err(bad.error().context(format_args!("line {line}"))),
+    }
+    Ok(())
 }
 
 /// Watches a file whose last line has no newline, since its writer may be in the middle of it.

@@ -16,7 +16,10 @@ use connector_base::{Error, ErrorKind, Result};
 use walkdir::WalkDir;
 
 use super::FileSource;
-use crate::filesystem::{FileIdentity, FileKey, STANDARD, io_error, parent, written_paths};
+use crate::{
+    filesystem::{FileIdentity, FileKey, STANDARD, io_error, parent, written_paths},
+    rolling::is_ledger,
+};
 
 /// What file managers and batch jobs leave beside the data, hidden by other means than a dot.
 const CLUTTER: [&str; 5] = [
@@ -28,7 +31,7 @@ const CLUTTER: [&str; 5] = [
 ];
 
 /// The length of the file by which a run claims a checkpoint location.
-const CLAIM_SIZE: u64 = 17;
+pub(super) const CLAIM_SIZE: u64 = 17;
 
 /// The files that a source found when it connected.
 #[derive(Default)]
@@ -295,8 +298,11 @@ pub(super) fn is_variant(name: &str, start: &str) -> bool {
 }
 
 fn is_hidden(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default();
-    name.as_encoded_bytes().starts_with(b".") || CLUTTER.iter().any(|each| name == *each)
+    is_hidden_name(&path.file_name().unwrap_or_default().to_string_lossy())
+}
+
+pub(super) fn is_hidden_name(name: &str) -> bool {
+    name.starts_with('.') || CLUTTER.contains(&name) || is_ledger(name)
 }
 
 pub(super) fn name_of_lone_file(path: &Path) -> String {

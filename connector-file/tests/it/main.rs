@@ -3,9 +3,13 @@
 mod contents;
 mod formats;
 mod identity;
+mod lake;
+#[cfg(feature = "s3")]
+mod objects;
 mod ordinary;
 mod overwriting;
 mod resuming;
+mod rolling;
 mod sink;
 mod suite;
 

@@ -3,15 +3,14 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitCode};
 
-use connector_testing::{DynamoDb, Kafka, Kinesis, Pulsar, S3, SchemaRegistry};
+use connector_testing::{DynamoDb, Kafka, Kinesis, Pulsar, S3, SchemaRegistry, SeaweedFs};
 
-const USAGE: &str =
-    "usage: with-servers [--only kafka,pulsar,kinesis,dynamodb,s3,registry] COMMAND [ARGUMENT...]";
+const USAGE: &str = "usage: with-servers [--only kafka,pulsar,kinesis,dynamodb,s3,registry,seaweedfs] COMMAND [ARGUMENT...]";
 
 /// Starts a server, and gives the variable and value that lead to it.
 type Start = fn() -> (&'static str, String);
 
-const SERVERS: [(&str, Start); 6] = [
+const SERVERS: [(&str, Start); 7] = [
     ("kafka", || {
         (Kafka::VARIABLE, Kafka::shared().address().to_owned())
     }),
@@ -33,6 +32,12 @@ const SERVERS: [(&str, Start); 6] = [
         (
             SchemaRegistry::VARIABLE,
             SchemaRegistry::shared().url().to_owned(),
+        )
+    }),
+    ("seaweedfs", || {
+        (
+            SeaweedFs::VARIABLE,
+            SeaweedFs::shared().endpoint().to_owned(),
         )
     }),
 ];

@@ -24,6 +24,9 @@ const TAIL: usize = 32;
 pub(crate) enum Input {
     File(FileText),
     Pipe(Pipe),
+    /// An object in S3, which never grows.
+    #[cfg(feature = "s3")]
+    Object(Text),
 }
 
 impl Input {
@@ -37,12 +40,15 @@ impl Input {
 
     /// Fills what it can of `buffer`. It waits for a pipe only if `wait` is set.
     pub(crate) fn read(&mut self, buffer: &mut [u8], wait: bool) -> io::Result<Arrival> {
-        match self {
-            Self::File(text) => Ok(match text.read(buffer)? {
-                0 => Arrival::End,
-                count => Arrival::Bytes(count),
-            }),
-            Self::Pipe(pipe) => pipe.read(buffer, wait),
+        let count = match self {
+            Self::File(text) => text.read(buffer)?,
+            Self::Pipe(pipe) => return pipe.read(buffer, wait),
+            #[cfg(feature = "s3")]
+            Self::Object(text) => text.read(buffer)?,
+        };
+        match count {
+            0 => Ok(Arrival::End),
+            count => Ok(Arrival::Bytes(count)),
         }
     }
 
@@ -50,6 +56,8 @@ impl Input {
         match self {
             Self::File(text) => Some(text),
             Self::Pipe(_) => None,
+            #[cfg(feature = "s3")]
+            Self::Object(_) => None,
         }
     }
 }

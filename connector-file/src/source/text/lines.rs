@@ -56,28 +56,44 @@ impl Lines {
         start: FilePosition,
         source: &FileSource,
     ) -> Result<Self> {
-        let mut lines = Self {
+        let mut lines = Self::from_top(input, entry.path.clone(), start, source.line_limit);
+        lines.allows_torn_record = source.skip_lost_records;
+        if entry.is_checked()
+            && let Some(file) = lines.input.as_file()
+        {
+            let skipped = file.skip_lines(start.offset);
+            if skipped.map_err(|cause| io_error("read", &entry.path, cause))? {
+                lines.enter_at(start);
+            }
+        }
+        Ok(lines)
+    }
+
+    /// The lines after `start`, of an `input` that stands at its top. `path` is only for messages.
+    pub(crate) fn from_top(
+        input: Input,
+        path: PathBuf,
+        start: FilePosition,
+        limit: ByteSize,
+    ) -> Self {
+        Self {
             input,
-            path: entry.path.clone(),
+            path,
             buffer: BytesMut::new(),
             searched: 0,
             exhausted: false,
             takes_last_line: false,
             at: FilePosition::default(),
             resume: (start.offset > 0).then_some(start),
-            limit: source.line_limit,
-            allows_torn_record: source.skip_lost_records,
-        };
-        if entry.is_checked()
-            && let Some(file) = lines.input.as_file()
-        {
-            let skipped = file.skip_lines(start.offset);
-            if skipped.map_err(|cause| io_error("read", &entry.path, cause))? {
-                lines.at = start;
-                lines.resume = None;
-            }
+            limit,
+            allows_torn_record: false,
         }
-        Ok(lines)
+    }
+
+    /// Says that the input has been moved to `start`, so that nothing is to be passed over.
+    pub(crate) fn enter_at(&mut self, start: FilePosition) {
+        self.at = start;
+        self.resume = None;
     }
 
     /// Whether reading could start again at any line, at no cost.

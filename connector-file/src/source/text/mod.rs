@@ -7,5 +7,7 @@ mod input;
 mod lines;
 mod pipe;
 
+#[cfg(feature = "s3")]
+pub(super) use decode::{Content, Supply, Text, decode};
 pub(super) use input::{FileText, Input};
 pub(super) use lines::{Lines, Next};
