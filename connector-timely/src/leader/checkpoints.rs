@@ -209,6 +209,9 @@ impl Load for Host {
 
         from.drop_state(&unclaimed(&owners, &workers))?;
         self.publishes = workers.iter().any(|worker| worker.publishes);
+        if self.publishes {
+            check_kept_at_end(from)?;
+        }
         let outputs: Vec<_> = workers
             .into_iter()
             .flat_map(|worker| worker.outputs)
@@ -244,6 +247,20 @@ impl Load for Host {
     fn has_publishing_sinks(&self) -> bool {
         self.publishes
     }
+}
+
+/// The workers publish the last checkpoint after the leader has ended the job. A crash in between must
+/// find that checkpoint, since only it names what is left to publish.
+fn check_kept_at_end(from: &RestorePoint) -> Result<()> {
+    let is_discarded = |settings: &Checkpoints| {
+        settings.are_discarded_on(JobEnd::Finished) || settings.are_discarded_on(JobEnd::Suspended)
+    };
+    if from.settings().is_some_and(is_discarded) {
+        let message = "a sink that publishes at checkpoints needs the last one after the job has \
+                       ended: use the default properties";
+        return Err(Error::new(ErrorKind::Config, message));
+    }
+    Ok(())
 }
 
 /// Whether a running copy of the job may store state for an operator of the user's own. With no

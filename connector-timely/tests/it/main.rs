@@ -10,6 +10,7 @@ mod keyed_formats;
 mod protocol;
 mod pulsar;
 mod reading;
+mod rolling;
 mod seeking;
 mod servers;
 mod standby;
