@@ -7,6 +7,7 @@ mod json_schema;
 mod manual;
 mod peer;
 mod protobuf;
+mod pulsar;
 mod registry;
 mod stand_in;
 
