@@ -62,6 +62,8 @@ pub(crate) struct Terms {
     pub(crate) interval: Duration,
     /// The least time between two commits, and between two reads.
     pub(crate) pace: Duration,
+    /// How long a row that hasn't changed may go unwritten, if not for ever.
+    pub(crate) rewrite_after: Option<Duration>,
     pub(crate) listing_interval: Option<Duration>,
     pub(crate) drift: Option<Duration>,
     pub(crate) is_bounded: bool,
@@ -73,6 +75,8 @@ pub(crate) struct Terms {
 struct Holding {
     grant: Grant,
     stage: Stage,
+    /// When this member last stored its row. It is unset once the split is about to be given up.
+    written: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -193,8 +197,12 @@ impl Participant {
         for (name, grant) in grants {
             let Some(holding) = self.holdings.get_mut(&name) else {
                 self.changes.push(Change::Assigned(name.clone()));
-                let stage = Stage::Unsettled;
-                self.holdings.insert(name, Holding { grant, stage });
+                let holding = Holding {
+                    grant,
+                    stage: Stage::Unsettled,
+                    written: None,
+                };
+                self.holdings.insert(name, holding);
                 self.timetable.quicken();
                 continue;
             };
@@ -539,8 +547,15 @@ impl Participant {
         self.commit.is_none() && self.timetable.commit_time(self.needs) <= now
     }
 
-    /// The rows that have changed. All that the reader has handed out must be in the outputs, and
-    /// must be durable there before the rows are written.
+    /// Says that the next cut may be the member's last.
+    pub(crate) fn prepare_to_leave(&mut self) {
+        for holding in self.holdings.values_mut() {
+            holding.written = None;
+        }
+    }
+
+    /// The rows that have changed or are due to be written again. All that the reader has handed out
+    /// must be in the outputs, and must be durable there before the rows are written.
     pub(crate) fn cut(&mut self, now: Instant, reader: &impl GroupReader) -> Result<Vec<Update>> {
         debug_assert!(self.commit.is_none(), "commits are made one at a time");
         let is_routine = self.timetable.routine_commit_time() <= now;
@@ -583,7 +598,12 @@ impl Participant {
                 continue;
             };
             let note = self.note(&state, is_founding, cause);
-            if !entry.has_stored(&state, &note) {
+            let is_due = self.terms.rewrite_after.is_some_and(|longest| {
+                holding
+                    .written
+                    .is_none_or(|written| now - written >= longest)
+            });
+            if is_due || !entry.has_stored(&state, &note) {
                 let grant = Some(holding.grant.number);
                 updates.push(Update { state, note, grant });
             }
@@ -618,9 +638,10 @@ impl Participant {
         self.needs_review = true;
         self.timetable.committed(now, commit.is_routine);
         for update in commit.updates {
-            if let Some(holding) = self.holdings.get(update.state.id.name())
+            if let Some(holding) = self.holdings.get_mut(update.state.id.name())
                 && update.grant == Some(holding.grant.number)
             {
+                holding.written = Some(now);
                 self.roster.take_written(update.state, update.note);
             }
         }
@@ -654,6 +675,7 @@ impl Holding {
         );
         if let Some(state) = stopped {
             self.stage = Stage::Stopped(Box::new(state), LastWrite::Due);
+            self.written = None;
         }
         Ok(())
     }

@@ -70,6 +70,7 @@ impl Member {
             member: "own".into(),
             interval: Duration::from_secs(1),
             pace: Duration::from_millis(10),
+            rewrite_after: None,
             listing_interval: None,
             drift: Some(Duration::ZERO),
             is_bounded: false,

@@ -27,6 +27,7 @@ pub(crate) trait ErasedOwner: Send + Sync {
     async fn write_in(&self, transaction: &Transaction, updates: &[Update]) -> Result<()>;
     async fn leave(&self) -> Result<()>;
     fn pace(&self) -> Duration;
+    fn rewrite_after(&self) -> Option<Duration>;
 }
 
 /// `name` is the one under which the reader was given `source`.
@@ -132,5 +133,9 @@ impl<S: Source> ErasedOwner for Owner<S> {
 
     fn pace(&self) -> Duration {
         self.owner.pace()
+    }
+
+    fn rewrite_after(&self) -> Option<Duration> {
+        self.owner.rewrite_after()
     }
 }

@@ -112,6 +112,7 @@ impl GroupMember {
             member: sharing.member.clone(),
             interval: sharing.interval,
             pace: owner.pace(),
+            rewrite_after: owner.rewrite_after(),
             listing_interval: source.source.discovery_interval(),
             drift: source.watermarks.drift(),
             is_bounded: source.source.stop().is_some(),
@@ -371,6 +372,9 @@ impl GroupMember {
     /// [`watch_commit`](Self::watch_commit).
     pub(crate) fn cut(&mut self, reader: &SourceReader) -> Result<RowCommit> {
         self.is_commit_due = false;
+        if self.ending.is_cancelled() {
+            self.participant.prepare_to_leave();
+        }
         let updates = self.participant.cut(Instant::now(), reader)?;
         tracing::debug!(rows = updates.len(), "committing the member's rows");
         Ok(RowCommit {

@@ -34,7 +34,8 @@ pub trait SplitOwner<S: Source>: Send + Sync + 'static {
     /// Stores rows of this member's splits. Calls never overlap, and have at least one row.
     ///
     /// On success, each row is stored or its split has been [lost](Assignment::lose). A row must
-    /// not be stored unless it [is current](Row::is_current), nor after a later one.
+    /// not be stored unless it [is current](Row::is_current). If the server can't keep it from
+    /// landing after a later one, have rows [written again](Self::rewrite_after).
     async fn write(&self, rows: &[Row<S>]) -> Result<()>;
 
     /// Leaves the group, so that the others take over at once. `run` has been dropped, and no write
@@ -57,6 +58,13 @@ pub trait SplitOwner<S: Source>: Send + Sync + 'static {
     /// others goes so fast, and it slows to a fiftieth of that while nothing changes.
     fn pace(&self) -> Duration {
         Duration::from_millis(10)
+    }
+
+    /// For a server whose rows expire, or where a write that timed out can still land after a later
+    /// one: how long a row that hasn't changed may go unwritten. With that, each row is also written
+    /// when its split is given up. By default, only rows that have changed are written.
+    fn rewrite_after(&self) -> Option<Duration> {
+        None
     }
 
     /// Refuses a transaction in which the rows can't be written, which by default is any.

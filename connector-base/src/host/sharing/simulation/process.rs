@@ -54,6 +54,7 @@ impl Process {
             member: format!("member-{number}").into(),
             interval: STEP * interval,
             pace: STEP / 2,
+            rewrite_after: None,
             listing_interval: None,
             drift: drift(world),
             is_bounded: world.scenario.is_bounded,
