@@ -7,9 +7,12 @@
 // - `topic` has the terms that all share, and `settings` the user's native settings.
 // - `librdkafka` wraps that library, and `client` is our own client.
 // - `log` decodes what a fetch brings.
-// - `source` and `sink` each have a direct path on `client`, and one through `librdkafka`.
+// - `sink` has a direct path on `client`, and one through `librdkafka`.
+// - `group` is a member of a consumer group, which may commit in the sink's transaction.
+// - `source` has the same two paths as the sink, and is shared through `group`.
 
 mod client;
+mod group;
 #[cfg(feature = "librdkafka")]
 mod librdkafka;
 mod log;

@@ -1,11 +1,11 @@
 //! Requests about topics and offsets, through our own client or through librdkafka.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use connector_base::{ErrorKind, Result};
 use tokio::time::{Instant, sleep};
 
-use super::Cluster;
+use super::{Cluster, config::Config};
 #[cfg(feature = "librdkafka")]
 use crate::librdkafka;
 use crate::{
@@ -22,7 +22,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 pub(crate) enum Admin {
     Direct(Cluster),
     #[cfg(feature = "librdkafka")]
-    Librdkafka(std::sync::Arc<librdkafka::Client>),
+    Librdkafka(Arc<librdkafka::Client>),
 }
 
 /// Evaluates `$call` with `$client` as whichever client `$admin` holds.
@@ -56,6 +56,15 @@ impl Admin {
             #[cfg(feature = "librdkafka")]
             Self::Librdkafka(_) => None,
         }
+    }
+
+    /// Our own client, for what only it can ask. Beside librdkafka's it is connected now, and fails
+    /// as [`unsupported`](super::unsupported) if only librdkafka can log in.
+    pub(crate) async fn own_client(&self, settings: &Settings) -> Result<Cluster> {
+        if let Some(cluster) = self.cluster() {
+            return Ok(cluster.clone());
+        }
+        Cluster::connect(Arc::new(Config::for_admin(settings)?), settings.address()).await
     }
 
     pub(crate) fn address(&self) -> &str {

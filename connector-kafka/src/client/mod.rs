@@ -13,7 +13,7 @@ pub(crate) mod wire;
 use std::fmt;
 
 pub(crate) use admin::{Admin, settled};
-pub(crate) use cluster::{Cluster, Recipient};
+pub(crate) use cluster::{Cluster, Recipient, persist};
 use connector_base::{Error, ErrorKind, config::Setting};
 
 /// Whether this build has librdkafka to hand over to.

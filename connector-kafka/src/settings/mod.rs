@@ -138,9 +138,13 @@ impl Options {
         }
         table::check(&mut values)?;
         rules::check_security(&mut values, tokens.is_some())?;
+        let (membership, values): (Values, Values) = values
+            .into_iter()
+            .partition(|(key, _)| rules::OF_MEMBERSHIP.contains(&key.as_str()));
         Ok(Settings {
             bootstrap,
             values,
+            membership,
             tokens,
         })
     }
@@ -218,6 +222,8 @@ pub(crate) fn missing_topic(topic: &str, address: &str) -> Error {
 pub(crate) struct Settings {
     bootstrap: Bootstrap,
     values: Values,
+    /// These are kept from librdkafka, which is never the member of a group.
+    membership: Values,
     tokens: Option<TokenSource>,
 }
 
@@ -235,6 +241,19 @@ impl Settings {
     /// A value, which may be a secret.
     pub(crate) fn get(&self, key: &str) -> Option<&str> {
         self.values.get(key).map(String::as_str)
+    }
+
+    /// One of the settings of a group's member, which the [`table`] has checked.
+    pub(crate) fn of_membership(&self, key: &str) -> Option<&str> {
+        let value = self.membership.get(key)?;
+        (!value.is_empty()).then_some(value.as_str())
+    }
+
+    /// Gives a setting a value, unless the user has.
+    pub(crate) fn set_default(&mut self, key: &str, value: &str) {
+        self.values
+            .entry(key.to_owned())
+            .or_insert_with(|| value.to_owned());
     }
 
     /// Every key and value, in order of key. Values may be secrets.

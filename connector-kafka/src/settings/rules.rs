@@ -73,7 +73,15 @@ const FIXED_IN_SINK: &[Fixed] = &[
     ),
 ];
 
-/// The source is no member of a group, records are bytes, and there is no Java client to tune.
+/// The settings that only a member of a group has use for.
+pub(super) const OF_MEMBERSHIP: &[&str] = &[
+    "group.protocol",
+    "group.remote.assignor",
+    "heartbeat.interval.ms",
+    "session.timeout.ms",
+];
+
+/// A member isn't static and never polls, records are bytes, and there is no Java client to tune.
 const WITHOUT_EFFECT: &[&str] = &[
     "auto.commit.interval.ms",
     "auto.include.jmx.reporter",
@@ -82,9 +90,6 @@ const WITHOUT_EFFECT: &[&str] = &[
     "enable.auto.offset.store",
     "exclude.internal.topics",
     "group.instance.id",
-    "group.protocol",
-    "group.remote.assignor",
-    "heartbeat.interval.ms",
     "key.deserializer",
     "key.serializer",
     "key.subject.name.strategy",
@@ -99,7 +104,6 @@ const WITHOUT_EFFECT: &[&str] = &[
     "sasl.login.connect.timeout.ms",
     "sasl.login.read.timeout.ms",
     "sasl.oauthbearer.scope.claim.name",
-    "session.timeout.ms",
     "socket.connection.setup.timeout.max.ms",
     "specific.avro.reader",
     "ssl.keymanager.algorithm",
@@ -180,7 +184,8 @@ pub(super) fn apply(values: &mut Values, role: Role) -> Result<()> {
             )));
         }
     }
-    let mut unused: Vec<_> = (WITHOUT_EFFECT.iter().chain(foreign))
+    let of_membership = OF_MEMBERSHIP.iter().filter(|_| role == Role::Sink);
+    let mut unused: Vec<_> = (WITHOUT_EFFECT.iter().chain(foreign).chain(of_membership))
         .filter(|key| values.remove(**key).is_some())
         .map(|key| key.to_string())
         .collect();

@@ -96,6 +96,11 @@ const SETTINGS: &[(&str, Form)] = &[
         Word(&["read_committed", "read_uncommitted"]),
     ),
     ("max.partition.fetch.bytes", Whole(1, MAX)),
+    // Membership of a group.
+    ("group.protocol", Word(&["consumer", "classic"])),
+    ("group.remote.assignor", Name),
+    ("heartbeat.interval.ms", Whole(1, MAX)),
+    ("session.timeout.ms", Whole(1, MAX)),
     // Writing.
     ("batch.num.messages", Whole(1, MAX)),
     ("batch.size", Whole(1, MAX)),

@@ -9,7 +9,7 @@ use connector_base::{
 use connector_net::{OAuthToken, TokenSource};
 use serde::Deserialize;
 
-use super::{WritePath, client::Client, options::KEYS, sharing::SharedTransaction};
+use super::{WritePath, client::Client, member, options::KEYS, sharing::SharedTransaction};
 use crate::settings::{ClientPath, Options, Settings};
 
 /// Writes records to a Kafka topic, in order for each key.
@@ -46,6 +46,8 @@ pub struct KafkaSink {
     /// Whether `partition_by` gives the partition that a record came from.
     pub(super) keep_partitions: bool,
     pub(super) transactional_id: Option<String>,
+    /// What a member of a group adds to that id.
+    pub(super) member_suffix: Option<String>,
     pub(super) stamp_current_time: bool,
     pub(super) allow_expired_records: bool,
 }
@@ -136,6 +138,7 @@ impl KafkaSink {
             partition_by: None,
             keep_partitions: false,
             transactional_id: None,
+            member_suffix: None,
             stamp_current_time: false,
             allow_expired_records: false,
         }
@@ -146,6 +149,9 @@ impl KafkaSink {
     ///
     /// `id` is the `transactional.id`. It belongs to one job and its checkpoints: a second instance
     /// fences the first. The job's other outputs on the same cluster and login share the transaction.
+    ///
+    /// In a [shared](connector_base::Pipeline::share) job the transactions commit the group's
+    /// offsets, and each member writes under an id of its own that begins with `id`.
     #[must_use]
     pub fn exactly_once(mut self, id: impl Into<String>) -> Self {
         self.transactional_id = Some(id.into());
@@ -287,6 +293,15 @@ impl Sink for KafkaSink {
 
     fn is_transactional(&self) -> bool {
         self.transactional_id.is_some()
+    }
+
+    fn for_member(&self, name: &str) -> Result<Option<Box<dyn Sink>>> {
+        if self.transactional_id.is_none() {
+            return Ok(None);
+        }
+        let mut sink = self.clone();
+        sink.member_suffix = Some(member::id_suffix(name));
+        Ok(Some(Box::new(sink)))
     }
 
     async fn connect(&self) -> Result<Box<dyn SinkClient>> {

@@ -14,7 +14,7 @@ use super::librdkafka::{LibrdkafkaPath, NativeTransactor};
 use super::{
     KafkaSink,
     direct::DirectPath,
-    path,
+    member, path,
     producer::Tuning,
     progress::Output,
     router::Router,
@@ -103,11 +103,16 @@ fn own_output(sink: &KafkaSink, settings: &Settings, own: &Known) -> Result<Iden
 }
 
 impl Client {
-    pub(super) async fn connect(sink: KafkaSink) -> Result<Self> {
+    pub(super) async fn connect(mut sink: KafkaSink) -> Result<Self> {
         check_topic_name(&sink.topic)?;
         let mut settings = sink.options.resolve(Role::Sink)?;
         let progress_topic = ExactlyOnce::topic_name(&sink, settings.take("progress.topic"))?;
+        let job_id = sink.transactional_id.clone();
+        member::adapt(&mut sink, &mut settings);
         let admin = path::connect(&sink, &mut settings).await?;
+        if sink.member_suffix.is_some() {
+            member::check_client(&admin)?;
+        }
 
         let topics = Topics::connect(admin.clone(), &settings, &sink.topic).await?;
         let own = topics.known(&sink.topic).await?;
@@ -125,7 +130,7 @@ impl Client {
             }
         };
         let mut transaction = None;
-        if let (Some(id), Some(progress)) = (&sink.transactional_id, progress_topic) {
+        if let (Some(id), Some(job_id)) = (&sink.transactional_id, job_id) {
             let output = Output {
                 name: &sink.topic,
                 replicas: own.info.replicas,
@@ -133,7 +138,7 @@ impl Client {
             let transactor = path.transactor(id, &settings).await?;
             let exactly_once = ExactlyOnce::connect(
                 id,
-                progress.clone(),
+                progress_topic.clone(),
                 output,
                 &settings,
                 admin.clone(),
@@ -146,13 +151,13 @@ impl Client {
                 path: path.clone(),
                 admin,
                 settings: settings.clone(),
-                id: id.clone(),
-                progress_topic: progress,
+                id: job_id,
+                progress_topic,
             });
         }
         let mut outputs = vec![own_output(&sink, &settings, &own)?];
         if let Some(transaction) = &transaction {
-            outputs.push(transaction.exactly_once.progress_topic());
+            outputs.extend(transaction.exactly_once.progress_topic());
         }
         Ok(Self {
             identity: identity(&sink.topic, own.info.id),

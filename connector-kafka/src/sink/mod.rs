@@ -4,6 +4,7 @@
 //! They leave through our own `producer`, by way of `direct`, or through `librdkafka`. With
 //! exactly-once, `transactions` commits them together with a marker in the `progress` topic.
 //! A job's other outputs may write in the same transaction, by `sharing` its producer.
+//! In a consumer group, each `member` commits the group's offsets in place of a marker.
 
 mod builder;
 mod client;
@@ -11,6 +12,7 @@ mod direct;
 mod ledger;
 #[cfg(feature = "librdkafka")]
 mod librdkafka;
+mod member;
 mod options;
 mod outage;
 mod partitioner;
@@ -27,4 +29,5 @@ mod topics;
 mod transactions;
 
 pub use builder::{Compression, KafkaSink};
+pub(crate) use member::MemberTransaction;
 pub use path::WritePath;

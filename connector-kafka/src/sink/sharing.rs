@@ -23,8 +23,9 @@ pub(super) struct SharedTransaction {
     pub(super) path: Path,
     pub(super) admin: Admin,
     pub(super) settings: Settings,
+    /// The id that the user gave. A member of a group writes under a longer one.
     pub(super) id: String,
-    pub(super) progress_topic: String,
+    pub(super) progress_topic: Option<String>,
 }
 
 impl SharedTransaction {
@@ -59,8 +60,9 @@ impl SharedTransaction {
                 Setting::option("exactly_once")
             )));
         }
-        let progress = &self.progress_topic;
-        if topic == progress || progress_topic.is_some_and(|own| own != *progress) {
+        if let Some(progress) = &self.progress_topic
+            && (topic == progress || progress_topic.is_some_and(|own| own != *progress))
+        {
             return Err(refuse(format!(
                 "the job's progress topic is {progress:?}, so no output can write to that or have \
                  another; set {} on the first exactly-once output alone",
@@ -102,7 +104,7 @@ impl SharedTransaction {
     ///
     /// Topic ids tell, since they are random. Cluster ids don't: many container images come with a
     /// fixed one. Brokers from before Kafka 2.8 have no topic ids, which leaves only the address.
-    async fn is_on_our_cluster(&self, admin: &Admin, topic: &str) -> Result<bool> {
+    pub(super) async fn is_on_our_cluster(&self, admin: &Admin, topic: &str) -> Result<bool> {
         let theirs = admin.first(admin.require(topic)).await?;
         if admin.address() == self.admin.address() {
             return Ok(true);

@@ -4,6 +4,8 @@
 //! transaction has committed. Instead each transaction carries a marker that names its checkpoint,
 //! and a restore loads the checkpoint that the last committed marker names.
 //!
+//! A member of a group has no checkpoints and no marker. Its transactions carry the group's offsets.
+//!
 //! All of that is the same on both write paths. What differs is behind [`Transactor`].
 
 mod coordinator;
@@ -30,9 +32,15 @@ use super::{
     progress::{self, LogEnd, Marker, Output, State, VERSION},
 };
 use crate::{
-    client::Admin,
+    client::{
+        Admin,
+        wire::{
+            code::Code,
+            groups::{Committed, Standing},
+        },
+    },
     settings::{Settings, check_topic_name, refuse},
-    topic::{TopicId, identity_at},
+    topic::{PartitionName, TopicId, identity_at},
 };
 
 /// librdkafka's and Java's default for `transaction.timeout.ms`.
@@ -56,6 +64,18 @@ pub(super) trait Transactor: Send + Sync {
     /// Adds `marker` to the open transaction, in the first partition of `topic`.
     async fn write_marker(&self, topic: &str, marker: &Record) -> Result<()>;
 
+    /// Sends a member's `offsets` for the open transaction, and gives the answer to each.
+    async fn add_offsets(
+        &self,
+        _group: &str,
+        _standing: &Standing,
+        _offsets: &[(PartitionName, Committed)],
+    ) -> Result<Vec<Code>> {
+        Err(refuse(
+            "only the direct write path commits a group's offsets",
+        ))
+    }
+
     /// Succeeds only if every record is committed, and no request of this transaction can still
     /// end the next one.
     async fn commit(&self) -> Result<()>;
@@ -74,16 +94,20 @@ pub(super) struct ExactlyOnce {
     admin: Admin,
     settings: Settings,
     watch: Arc<Watch>,
-    /// The progress topic.
-    topic_name: String,
-    topic_id: Option<TopicId>,
+    /// A member of a group has none.
+    progress: Option<ProgressTopic>,
     timeout: Duration,
     /// The number of the last transaction that committed.
     commits: AtomicU64,
     /// Whether a transaction is open and all is well with it.
     open: AtomicBool,
-    /// Whether records were sent in that transaction.
+    /// Whether records or offsets were sent in that transaction.
     has_records: AtomicBool,
+}
+
+struct ProgressTopic {
+    name: String,
+    id: Option<TopicId>,
 }
 
 pub(super) fn transaction_timeout(settings: &Settings) -> Duration {
@@ -112,6 +136,13 @@ impl ExactlyOnce {
                 return Err(refuse(format!("{setting} is set, but exactly-once is off")));
             }
             (Some(""), _) => return Err(refuse("the id for exactly-once is empty; name the job")),
+            (Some(_), None) if sink.member_suffix.is_some() => return Ok(None),
+            (Some(_), Some(_)) if sink.member_suffix.is_some() => {
+                return Err(refuse(format!(
+                    "{setting} is set, but with {} the group's offsets are the progress; leave it out",
+                    Setting::new("share")
+                )));
+            }
             (Some(id), given) => given.unwrap_or_else(|| format!("connector-progress-{id}")),
         };
         let advice = format!("choose another id for exactly-once, or set {setting}");
@@ -126,22 +157,26 @@ impl ExactlyOnce {
 
     pub(super) async fn connect(
         id: &str,
-        topic_name: String,
+        topic_name: Option<String>,
         output: Output<'_>,
         settings: &Settings,
         admin: Admin,
         transactor: Box<dyn Transactor>,
     ) -> Result<Self> {
-        let info = progress::prepare(&admin, &topic_name, &output).await?;
-        let watch = Watch::connect(id, &topic_name, output.name, settings, &admin).await?;
+        let mut progress = None;
+        if let Some(name) = topic_name.clone() {
+            let id = progress::prepare(&admin, &name, &output).await?.id;
+            progress = Some(ProgressTopic { name, id });
+        }
+        let watch =
+            Watch::connect(id, topic_name.as_deref(), output.name, settings, &admin).await?;
         Ok(Self {
             id: id.to_owned(),
             transactor,
             admin,
             settings: settings.clone(),
             watch: Arc::new(watch),
-            topic_name,
-            topic_id: info.id,
+            progress,
             timeout: transaction_timeout(settings),
             commits: AtomicU64::new(0),
             open: AtomicBool::new(false),
@@ -149,8 +184,9 @@ impl ExactlyOnce {
         })
     }
 
-    pub(super) fn progress_topic(&self) -> Identity {
-        identity_at(self.admin.address(), &self.topic_name, self.topic_id)
+    pub(super) fn progress_topic(&self) -> Option<Identity> {
+        let topic = self.progress.as_ref()?;
+        Some(identity_at(self.admin.address(), &topic.name, topic.id))
     }
 
     /// What must see a chosen topic before the first write to it.
@@ -159,21 +195,30 @@ impl ExactlyOnce {
     }
 
     async fn last_marker(&self, end: LogEnd) -> Result<Option<Marker>> {
-        progress::last_marker(&self.admin, &self.settings, &self.topic_name, &self.id, end).await
+        let Some(topic) = &self.progress else {
+            return Ok(None);
+        };
+        progress::last_marker(&self.admin, &self.settings, &topic.name, &self.id, end).await
     }
 
     /// Checks that `state` is the one that the output matches, and opens the first transaction.
     pub(super) async fn restore(&self, state: Option<&[u8]>) -> Result<()> {
+        let Some(ProgressTopic {
+            name: topic,
+            id: topic_id,
+        }) = &self.progress
+        else {
+            return self.begin().await;
+        };
         let state = state.filter(|bytes| !bytes.is_empty());
         let state = state.map(|bytes| progress::decode::<State>("the Kafka sink's state", bytes));
         // What was stored under another id is a savepoint, from which this id starts afresh.
         let state = state.transpose()?.filter(|state| state.id == self.id);
         let id = &self.id;
-        let topic = &self.topic_name;
         let commits = self.commits.load(SeqCst);
         // A topic that had no id gets one when its cluster is upgraded to Kafka 2.8.
         let is_another_topic = |state: &State| {
-            state.progress_topic_id.is_some() && state.progress_topic_id != self.topic_id
+            state.progress_topic_id.is_some() && state.progress_topic_id != *topic_id
         };
         let problem = match state {
             Some(state) if is_another_topic(&state) => Some(format!(
@@ -215,6 +260,17 @@ impl ExactlyOnce {
         self.bound(write).await
     }
 
+    /// Sends a member's `offsets` for the open transaction, and gives the answer to each.
+    pub(super) async fn add_offsets(
+        &self,
+        group: &str,
+        standing: &Standing,
+        offsets: &[(PartitionName, Committed)],
+    ) -> Result<Vec<Code>> {
+        self.write(self.transactor.add_offsets(group, standing, offsets))
+            .await
+    }
+
     /// Waits for `work`, but not long after the transaction that it is in has timed out.
     pub(super) async fn bound<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let outcome = self.in_time(work).await;
@@ -235,7 +291,7 @@ impl ExactlyOnce {
             version: VERSION,
             id: self.id.clone(),
             commit: self.commits.load(SeqCst) + 1,
-            progress_topic_id: self.topic_id,
+            progress_topic_id: self.progress.as_ref().and_then(|topic| topic.id),
         })?)
     }
 
@@ -247,8 +303,13 @@ impl ExactlyOnce {
 
     /// Commits the open transaction with `marker` in it, and sees that its partitions learn of it.
     async fn commit_with(&self, marker: &Marker) -> Result<()> {
-        let record = marker.record(&self.id)?;
-        let write = self.transactor.write_marker(&self.topic_name, &record);
+        let write = async {
+            let Some(topic) = &self.progress else {
+                return Ok(());
+            };
+            let record = marker.record(&self.id)?;
+            self.transactor.write_marker(&topic.name, &record).await
+        };
         let prepare = async { tokio::try_join!(write, self.watch.before_commit()) };
         let ((), transaction) = self.in_time(prepare).await??;
         self.transactor.commit().await?;
@@ -296,6 +357,10 @@ impl Transactions for ExactlyOnce {
         // If this call is dropped, the outcome is unknown, and nothing more may be committed.
         if !self.open.swap(false, SeqCst) {
             return Err(self.lost(Error::new(ErrorKind::Aborted, "no transaction is open")));
+        }
+        // With no marker a transaction may be empty, and Kafka refuses to commit such a one.
+        if self.progress.is_none() && !self.has_records.load(SeqCst) {
+            return self.begin().await;
         }
         let marker = Marker {
             version: VERSION,

@@ -18,13 +18,14 @@ use serde::Deserialize;
 use super::{KafkaPartition, ReadPath, client::Client, options::KEYS};
 use crate::{
     settings::{ClientPath, Options, refuse},
-    topic::KafkaPosition,
+    topic::{KafkaPosition, partition_of},
 };
 
 /// Reads Kafka topics, with a split for each partition.
 ///
-/// Positions live in the job's checkpoints. The source never joins a consumer group, though it can
-/// [start from one's offsets](Self::start_from_group) and [report to it](Self::group).
+/// Positions live in the job's checkpoints, and the source can
+/// [start from a consumer group's offsets](Self::start_from_group) and [report to it](Self::group).
+/// Only a [shared](connector_base::Pipeline::share) job joins a group, and keeps its positions there.
 ///
 /// ```
 /// use connector_kafka::{KafkaSource, base::Start};
@@ -257,10 +258,8 @@ impl KafkaSource {
 
 /// The topic and the number in a split's name.
 pub(super) fn partition_named(split: &str) -> Result<(String, i32)> {
-    if let Some((topic, number)) = split.rsplit_once('-')
-        && let Ok(number) = number.parse()
-    {
-        return Ok((topic.to_owned(), number));
+    if let Some(partition) = partition_of(split) {
+        return Ok(partition);
     }
     let shown = config::quoted(split);
     Err(refuse(format!("{shown} is not a partition like orders-3")))

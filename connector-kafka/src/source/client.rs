@@ -6,12 +6,12 @@ use connector_base::{
     Result, async_trait,
     config::{Setting, quoted},
     source::{
-        Discovery, Lag, LagSurvey, SeekTarget, Source, SourceClient, SourceContext, Split,
-        SplitReader,
+        Discovery, Lag, LagSurvey, Member, SeekTarget, Source, SourceClient, SourceContext, Split,
+        SplitOwner, SplitReader,
     },
 };
 
-use super::{KafkaSource, ReadPlan, listing::Listing, path::PathChoice, seek};
+use super::{KafkaSource, ReadPlan, listing::Listing, owner::GroupOwner, path::PathChoice, seek};
 use crate::{
     client::Admin,
     settings::{Role, refuse},
@@ -21,10 +21,12 @@ use crate::{
 const LAG_INTERVAL: Duration = Duration::from_secs(3);
 
 pub(super) struct Client {
+    plan: Arc<ReadPlan>,
     readers: Arc<PathChoice>,
     admin: Admin,
     listing: Listing,
     group: Option<String>,
+    has_chosen_partitions: bool,
 }
 
 impl Client {
@@ -65,14 +67,17 @@ impl Client {
             context,
         });
         Listing::check(&source.topics)?;
+        let has_chosen_partitions = source.partitions.is_some();
         let readers = PathChoice::connect(plan.clone()).await?;
         let admin = readers.admin().clone();
-        let listing = Listing::connect(source, plan, readers.clone(), start_group).await?;
+        let listing = Listing::connect(source, plan.clone(), readers.clone(), start_group).await?;
         Ok(Self {
+            plan,
             readers,
             admin,
             listing,
             group,
+            has_chosen_partitions,
         })
     }
 }
@@ -112,6 +117,33 @@ impl SourceClient<KafkaSource> for Client {
             Lag::Records(offsets.try_into().unwrap_or(0))
         });
         Ok(lags.collect())
+    }
+
+    async fn owner(&self, member: Member) -> Result<Box<dyn SplitOwner<KafkaSource>>> {
+        if let Some(group) = self
+            .group
+            .as_deref()
+            .filter(|group| *group != member.group())
+        {
+            return Err(refuse(format!(
+                "{} names the group {:?}, but {} (group.id) names {group:?}, whose offsets would be \
+                 ignored; name one group",
+                Setting::new("share"),
+                member.group(),
+                Setting::option("group")
+            )));
+        }
+        if self.has_chosen_partitions {
+            return Err(refuse(format!(
+                "with {} the group assigns every partition of a topic, and nobody would read those \
+                 that {} leaves out; use one or the other",
+                Setting::new("share"),
+                Setting::option("partitions")
+            )));
+        }
+        let topics = self.listing.subscribe();
+        let owner = GroupOwner::connect(&member, &self.plan, &self.admin, topics).await?;
+        Ok(Box::new(owner))
     }
 
     async fn commit(&self, splits: &[Split<KafkaSource>]) -> Result<()> {

@@ -9,6 +9,7 @@ use connector_base::{
     Error, ErrorKind, Result, Start, Stop, Timestamp,
     source::{Discovery, Split},
 };
+use tokio::sync::watch;
 
 use super::{
     KafkaPartition, KafkaSource, ReadPlan,
@@ -32,6 +33,8 @@ pub(super) struct Listing {
     /// The topics that match the pattern and that the job itself writes. One stays here when it is
     /// made again under another id.
     outputs: Mutex<BTreeSet<String>>,
+    /// The topics that were last listed, which a member of a group subscribes to.
+    listed: watch::Sender<BTreeMap<String, TopicInfo>>,
 }
 
 /// What has become of the splits that the job has.
@@ -72,6 +75,7 @@ impl Listing {
             readers,
             start_group,
             outputs: Mutex::default(),
+            listed: watch::Sender::new(BTreeMap::new()),
         };
         let mut found = listing.admin.first(listing.topics()).await?;
         match &listing.source.topics {
@@ -98,6 +102,7 @@ impl Listing {
             Topics::Matching(..) => {}
         }
         listing.check_chosen_partitions(&found)?;
+        listing.publish(&found);
         Ok(listing)
     }
 
@@ -115,6 +120,21 @@ impl Listing {
             return Err(Error::new(ErrorKind::NotFound, message));
         }
         Ok(())
+    }
+
+    /// Follows the topics that discovery finds.
+    pub(super) fn subscribe(&self) -> watch::Receiver<BTreeMap<String, TopicInfo>> {
+        self.listed.subscribe()
+    }
+
+    fn publish(&self, topics: &BTreeMap<String, TopicInfo>) {
+        self.listed.send_modify(|listed| {
+            // A named topic stays, since it may be missing from one listing and still exist.
+            if matches!(self.source.topics, Topics::Matching(..)) {
+                listed.clear();
+            }
+            listed.extend(topics.clone());
+        });
     }
 
     async fn topics(&self) -> Result<BTreeMap<String, TopicInfo>> {
@@ -245,6 +265,7 @@ impl Listing {
             let identity = identity_at(self.admin.address(), name, topic.id);
             self.plan.context.check_not_output(&identity)?;
         }
+        self.publish(&topics);
         Ok(topics)
     }
 

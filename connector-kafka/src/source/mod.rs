@@ -2,7 +2,8 @@
 //!
 //! `builder` holds the user's settings, and `listing` finds the partitions and where each starts and
 //! stops. `path` chooses who fetches them: our own client in `direct`, or `librdkafka`. Either one
-//! fills the base's fetches, and the base hands the records out in event-time order.
+//! fills the base's fetches, and the base hands the records out in event-time order. In a shared job,
+//! `owner` has a consumer group decide which partitions this member reads.
 
 mod builder;
 mod client;
@@ -12,6 +13,7 @@ mod librdkafka;
 mod listing;
 mod loss;
 mod options;
+mod owner;
 mod path;
 mod plan;
 mod seek;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::topic::{PartitionName, TopicId};
+use crate::topic::{PartitionName, TopicId, split_name};
 
 /// A partition of a topic: the details of a Kafka split.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +40,6 @@ impl KafkaPartition {
 /// The split's name, such as `orders-3`.
 impl fmt::Display for KafkaPartition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.topic, self.partition)
+        f.write_str(&split_name(&self.topic, self.partition))
     }
 }

@@ -11,6 +11,17 @@ pub use position::KafkaPosition;
 /// A topic, and the number of one of its partitions.
 pub(crate) type PartitionName = (String, i32);
 
+/// The name of a partition's split, such as `orders-3`.
+pub(crate) fn split_name(topic: &str, number: i32) -> String {
+    format!("{topic}-{number}")
+}
+
+/// The partition that a split's name stands for.
+pub(crate) fn partition_of(split: &str) -> Option<PartitionName> {
+    let (topic, number) = split.rsplit_once('-')?;
+    Some((topic.to_owned(), number.parse().ok()?))
+}
+
 /// What a broker says of a topic that exists.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct TopicInfo {

@@ -25,6 +25,7 @@ mod retention;
 mod secrets;
 mod security;
 mod settings;
+mod sharing;
 mod soak;
 mod suite;
 mod write_only;

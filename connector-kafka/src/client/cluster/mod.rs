@@ -318,7 +318,7 @@ impl Cluster {
 
 /// Repeats `attempt` while its errors are retryable, for [`PATIENCE`]. There is always a second
 /// attempt, since the first may have spent all that time on a connection that had gone silent.
-async fn persist<T, F>(attempt: impl Fn() -> F) -> Result<T>
+pub(crate) async fn persist<T, F>(attempt: impl Fn() -> F) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {

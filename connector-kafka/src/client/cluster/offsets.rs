@@ -14,7 +14,7 @@ use crate::{
     client::wire::{
         code::Code,
         fetch::Target,
-        groups::{OffsetCommit, OffsetFetch},
+        groups::{Committed, OffsetCommit, OffsetFetch},
         list_offsets::{ListOffsets, Lookup},
         metadata::{Leader, Metadata},
     },
@@ -133,10 +133,10 @@ impl Cluster {
         let offsets = self.ask(Recipient::Group(group), &request, |reply| {
             let answers = reply.map_err(|code| code.error("the request"))?;
             let mut offsets = BTreeMap::new();
-            for (name, (code, offset)) in partitions.iter().zip(answers) {
+            for (name, (code, committed)) in partitions.iter().zip(answers) {
                 check_partition(code, &name.0, name.1)?;
-                if offset >= 0 {
-                    offsets.insert(name.clone(), offset);
+                if let Some(committed) = committed {
+                    offsets.insert(name.clone(), committed.position.next);
                 }
             }
             Ok(offsets)
@@ -151,7 +151,19 @@ impl Cluster {
         group: &str,
         positions: &[(&str, i32, KafkaPosition)],
     ) -> Result<()> {
-        let request = OffsetCommit { group, positions };
+        let mut offsets = Vec::new();
+        for &(topic, partition, position) in positions {
+            let metadata = String::new();
+            offsets.push((
+                (topic.to_owned(), partition),
+                Committed { position, metadata },
+            ));
+        }
+        let request = OffsetCommit {
+            group,
+            standing: None,
+            offsets: &offsets,
+        };
         let committed = self.ask(Recipient::Group(group), &request, |codes| {
             for (&(topic, partition, _), code) in positions.iter().zip(codes) {
                 match code {

@@ -74,6 +74,19 @@ impl Code {
             Self::INVALID_TRANSACTION_TIMEOUT => {
                 "set `transaction.timeout.ms` to at most the broker's `transaction.max.timeout.ms`"
             }
+            Self::INVALID_SESSION_TIMEOUT => {
+                "set `session.timeout.ms` between the broker's `group.min.session.timeout.ms` and \
+                 `group.max.session.timeout.ms`"
+            }
+            Self::INCONSISTENT_GROUP_PROTOCOL => {
+                "the group's other members must be consumers that have the cooperative-sticky \
+                 assignor; stop them first, or use another group"
+            }
+            Self::UNSUPPORTED_ASSIGNOR => "set `group.remote.assignor` to one that the broker has",
+            Self::GROUP_MAX_SIZE_REACHED => "run fewer members, or raise the broker's limit",
+            Self::OFFSET_METADATA_TOO_LARGE => {
+                "raise the broker's `offset.metadata.max.bytes` to 512 or more"
+            }
             _ => "see the broker's log",
         }
     }

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use super::{
     Encoder, Request,
     code::Code,
-    groups::{FindCoordinator, OffsetCommit, OffsetFetch, Role},
+    groups::{AllOffsets, Committed, FindCoordinator, OffsetCommit, OffsetFetch, Role},
     handshake::FeatureLevel,
     list_offsets::{ListOffsets, Lookup},
     metadata::AllTopics,
@@ -146,26 +146,38 @@ fn no_reply_about_a_group_makes_a_decoder_panic() {
         about_one_partition(out);
         out.i64(42);
         if version >= 5 {
-            out.i32(7);
+            out.i32(-1);
         }
-        out.string("");
+        out.string("note");
         out.i16(0);
         out.tags();
         out.tags();
         out.i16(0);
         out.tags();
     };
+    let committed = Committed {
+        position: KafkaPosition::before(42),
+        metadata: "note".to_owned(),
+    };
     survives(&request, write, |found| {
-        assert_eq!(found.unwrap(), [(Code::NONE, 42)]);
+        assert_eq!(found.unwrap(), [(Code::NONE, Some(committed.clone()))]);
+    });
+    let offsets = [(("orders".to_owned(), 3), committed)];
+    survives(&AllOffsets("billing"), write, |found| {
+        assert_eq!(found.unwrap(), offsets);
     });
 
     let request = OffsetCommit {
         group: "billing",
-        positions: &[("orders", 3, KafkaPosition::before(42))],
+        standing: None,
+        offsets: &offsets,
     };
     let write = |_, out: &mut Encoder| {
         about_one_partition(out);
         out.i16(25);
+        out.tags();
+        out.tags();
+        out.tags();
     };
     survives(&request, write, |codes| {
         assert_eq!(codes, [Code::UNKNOWN_MEMBER_ID]);

@@ -12,9 +12,11 @@ pub(crate) mod groups;
 pub(crate) mod handshake;
 pub(crate) mod hanging;
 pub(crate) mod list_offsets;
+pub(crate) mod membership;
 pub(crate) mod metadata;
 pub(crate) mod produce;
 pub(crate) mod producer_id;
+pub(crate) mod subscription;
 pub(crate) mod topics;
 pub(crate) mod transactions;
 

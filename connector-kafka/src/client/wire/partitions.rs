@@ -51,3 +51,13 @@ pub(super) fn decode<'a, T>(
 }
 
 pub(super) const LEFT_OUT: Malformed = Malformed("it leaves out a partition that was asked for");
+
+/// Reads a topic's name that will be copied for each of its partitions, and so must be short.
+pub(super) fn topic_name<'a>(input: &mut Decoder<'a>) -> Result<&'a str, Malformed> {
+    const LONGEST: usize = 255;
+    let name = input.string()?;
+    if name.len() > LONGEST {
+        return Err(Malformed("a topic's name is too long"));
+    }
+    Ok(name)
+}

@@ -44,6 +44,37 @@ impl Request for AddPartitions<'_> {
     }
 }
 
+/// Adds a group to a transaction, which the first protocol demands before offsets are sent to it.
+pub(crate) struct AddOffsets<'a> {
+    pub(crate) id: &'a str,
+    pub(crate) producer: ProducerId,
+    pub(crate) group: &'a str,
+}
+
+impl Request for AddOffsets<'_> {
+    type Reply = Code;
+
+    const NAME: &'static str = "AddOffsetsToTxn";
+    const KEY: i16 = 25;
+    const VERSIONS: RangeInclusive<i16> = 0..=3;
+    const FLEXIBLE_FROM: i16 = 3;
+
+    fn encode(&self, _: i16, out: &mut Encoder) {
+        out.string(self.id);
+        out.i64(self.producer.id);
+        out.i16(self.producer.epoch);
+        out.string(self.group);
+        out.tags();
+    }
+
+    fn decode(&self, _: i16, input: &mut Decoder<'_>) -> Result<Code, Malformed> {
+        input.i32()?; // throttle time
+        let code = Code(input.i16()?);
+        input.tags()?;
+        Ok(code)
+    }
+}
+
 /// Writes the numbers of `list` under their topics.
 pub(super) fn encode_numbers(out: &mut Encoder, list: &[Partition]) {
     partitions::encode(

@@ -13,13 +13,16 @@ use crate::{
         wire::{
             Request,
             code::Code,
+            groups::{Committed, Standing, TxnOffsetCommit},
             producer_id::{InitProducerId, ProducerId},
             transactions::{
-                AddPartitions, DescribeTransaction, EndTxn, Partition, Protocol, Transaction,
+                AddOffsets, AddPartitions, DescribeTransaction, EndTxn, Partition, Protocol,
+                Transaction,
             },
         },
     },
     sink::patience::not_yet,
+    topic::PartitionName,
 };
 
 #[derive(Clone)]
@@ -80,6 +83,52 @@ impl Coordinator {
         Ok(())
     }
 
+    /// Sends a member's `offsets` to the coordinator of its `group`, and gives the answer to each.
+    pub(super) async fn add_offsets(
+        &self,
+        producer: ProducerId,
+        protocol: Protocol,
+        group: &str,
+        standing: &Standing,
+        offsets: &[(PartitionName, Committed)],
+    ) -> Result<Vec<Code>> {
+        let id = &self.id;
+        if protocol == Protocol::First {
+            let request = AddOffsets {
+                id,
+                producer,
+                group,
+            };
+            let code = self.cluster.call(self.recipient(), &request).await?;
+            self.check(code, AddOffsets::NAME)?;
+        }
+        let request = TxnOffsetCommit {
+            id,
+            producer,
+            protocol,
+            group,
+            standing,
+            offsets,
+        };
+        let codes = match self.cluster.call(Recipient::Group(group), &request).await {
+            Ok(codes) => codes,
+            // The request may still be on its way. Under the first protocol it would put these
+            // offsets into whichever transaction is open when it arrives.
+            Err(lost) if lost.fate == Fate::Unknown && protocol == Protocol::First => {
+                let message = format!("TxnOffsetCommit had no reply: {:#}", lost.error);
+                return Err(Error::new(ErrorKind::Aborted, message));
+            }
+            Err(lost) => return Err(lost.into()),
+        };
+        if codes.iter().any(|code| code.is_retriable()) {
+            self.cluster.forget(Recipient::Group(group));
+        }
+        for code in &codes {
+            check_producer(*code, TxnOffsetCommit::NAME)?;
+        }
+        Ok(codes)
+    }
+
     /// Ends the open transaction, and gives the producer's id and epoch for the next one.
     pub(super) async fn end(
         &self,
@@ -123,20 +172,30 @@ impl Coordinator {
                 Err(code.error(what))
             }
             Code::CONCURRENT_TRANSACTIONS => Err(still_ending()),
-            Code::PRODUCER_FENCED
-            | Code::INVALID_PRODUCER_EPOCH
-            | Code::INVALID_PRODUCER_ID_MAPPING
-            | Code::UNKNOWN_PRODUCER_ID
-            | Code::INVALID_TXN_STATE
-            | Code::TRANSACTION_ABORTABLE => {
-                let message = format!(
-                    "Kafka answered {what} with {code}: the transaction has timed out, or the id \
-                     has expired or been taken by another writer"
-                );
-                Err(Error::new(ErrorKind::Aborted, message))
+            _ => {
+                check_producer(code, what)?;
+                code.check(what)
             }
-            _ => code.check(what),
         }
+    }
+}
+
+/// Fails if `code` says that the producer's transaction is over.
+fn check_producer(code: Code, what: &str) -> Result<()> {
+    match code {
+        Code::PRODUCER_FENCED
+        | Code::INVALID_PRODUCER_EPOCH
+        | Code::INVALID_PRODUCER_ID_MAPPING
+        | Code::UNKNOWN_PRODUCER_ID
+        | Code::INVALID_TXN_STATE
+        | Code::TRANSACTION_ABORTABLE => {
+            let message = format!(
+                "Kafka answered {what} with {code}: the transaction has timed out, or the id has \
+                 expired or been taken by another writer"
+            );
+            Err(Error::new(ErrorKind::Aborted, message))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -13,6 +13,8 @@ use super::{
 };
 use crate::{
     client::wire::{
+        code::Code,
+        groups::{Committed, Standing},
         produce::Produce,
         producer_id::ProducerId,
         transactions::{EndTxn, Protocol},
@@ -22,6 +24,7 @@ use crate::{
         patience::persist,
         producer::{DirectProducer, Gate},
     },
+    topic::PartitionName,
 };
 
 /// The first version of Produce that adds its partitions to the transaction.
@@ -106,7 +109,23 @@ impl Transactor for DirectTransactor {
         self.producer.write_one(topic, 0, marker).await
     }
 
+    async fn add_offsets(
+        &self,
+        group: &str,
+        standing: &Standing,
+        offsets: &[(PartitionName, Committed)],
+    ) -> Result<Vec<Code>> {
+        let producer = self.current()?;
+        let added = self
+            .coordinator
+            .add_offsets(producer, self.protocol, group, standing, offsets);
+        added.await
+    }
+
     async fn commit(&self) -> Result<()> {
+        if let Some(failure) = self.producer.failure() {
+            return Err(failure);
+        }
         let producer = self.current()?;
         let commit = || self.coordinator.end(producer, self.protocol, true);
         self.set_current(persist(self.timeout, commit).await?);

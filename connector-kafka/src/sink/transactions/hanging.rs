@@ -26,9 +26,7 @@ use super::{
 };
 use crate::{
     client::{
-        Admin, Cluster,
-        config::Config,
-        is_unsupported,
+        Admin, Cluster, is_unsupported,
         wire::{
             hanging::DescribeProducer,
             transactions::{DescribeTransaction, Partition, Phase, Transaction},
@@ -41,14 +39,17 @@ use crate::{
 
 /// How many chosen topics are remembered from one transaction to the next.
 const MOST_TOPICS: usize = 10_000;
+/// Where a transaction writes the offsets of a group.
+const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
 /// Watches over the partitions that one transactional id writes to.
 pub(in crate::sink) struct Watch {
     sight: Sight,
     admin: Admin,
-    progress: Partition,
+    /// A member of a group has none.
+    progress: Option<Partition>,
     /// The progress topic and the sink's own.
-    topics: [Arc<str>; 2],
+    topics: Vec<Arc<str>>,
     timeout: Duration,
     /// What the id's earlier writers left. It is set at the take-over, unless there were none.
     past: OnceLock<Past>,
@@ -86,13 +87,13 @@ enum Sight {
 impl Watch {
     pub(super) async fn connect(
         id: &str,
-        progress: &str,
+        progress: Option<&str>,
         output: &str,
         settings: &Settings,
         admin: &Admin,
     ) -> Result<Self> {
         let timeout = transaction_timeout(settings);
-        let sight = match own_client(settings, admin).await {
+        let sight = match admin.own_client(settings).await {
             Ok(cluster) if can_describe(&cluster) => {
                 let coordinator = Coordinator::new(cluster.clone(), id, timeout);
                 Sight::Full(cluster, coordinator)
@@ -107,8 +108,12 @@ impl Watch {
         Ok(Self {
             sight,
             admin: admin.clone(),
-            progress: (progress.into(), 0),
-            topics: [progress.into(), output.into()],
+            progress: progress.map(|topic| (Arc::from(topic), 0)),
+            topics: progress
+                .into_iter()
+                .chain([output])
+                .map(Arc::from)
+                .collect(),
             timeout,
             past: OnceLock::new(),
             cleared: Mutex::default(),
@@ -148,7 +153,7 @@ impl Watch {
         if coordinator.describe().await?.as_ref() != Some(&last) {
             return Err(not_yet("another instance is writing under the same id"));
         }
-        let past = Past::new(&last, &survey, &self.progress);
+        let past = Past::new(&last, &survey, self.progress.as_ref());
         finish(cluster, &past, &survey).await?;
         // If an older writer has begun another transaction by now, this fails and all is done again.
         coordinator.take_over().await?;
@@ -282,8 +287,12 @@ impl Watch {
         };
         let producer = transaction.producer;
         let mut partitions = transaction.partitions;
-        if !partitions.contains(&self.progress) {
-            partitions.push(self.progress.clone());
+        // Few users may ask about Kafka's own topic, so the group looks at its offsets instead.
+        partitions.retain(|(topic, _)| **topic != *OFFSETS_TOPIC);
+        if let Some(progress) = &self.progress
+            && !partitions.contains(progress)
+        {
+            partitions.push(progress.clone());
         }
         let past = Past::committed_by(producer);
         let attempt = || async {
@@ -319,13 +328,6 @@ impl Watch {
         self.wait_until_stable(&changed).await?;
         self.cleared().leader_epochs.extend(epochs);
         Ok(())
-    }
-}
-
-async fn own_client(settings: &Settings, admin: &Admin) -> Result<Cluster> {
-    match admin.cluster() {
-        Some(cluster) => Ok(cluster.clone()),
-        None => Cluster::connect(Arc::new(Config::for_admin(settings)?), settings.address()).await,
     }
 }
 

@@ -24,16 +24,19 @@ pub(super) struct Past {
 }
 
 impl Past {
-    pub(super) fn new(last: &Transaction, survey: &Survey, progress: &Partition) -> Self {
+    pub(super) fn new(last: &Transaction, survey: &Survey, progress: Option<&Partition>) -> Self {
         let epoch = last.producer.epoch;
         // A timeout, a fencing and the second protocol all raise the epoch as they end a
         // transaction. Each commit has a marker, so the progress topic shows whether this one did.
         let mut states = survey.states.iter();
         let has_kept_epoch = states.any(|(partition, state)| {
-            partition == progress && state.epoch == epoch && state.has_written
+            Some(partition) == progress && state.epoch == epoch && state.has_written
         });
         let before = epoch.saturating_sub(1);
         let outcome = match last.phase {
+            // A member of a group has no marker. Its id is one process's, which has seen every
+            // earlier transaction end.
+            Phase::Committed if progress.is_none() => Some((true, before..=epoch)),
             Phase::Committed if has_kept_epoch => Some((true, epoch..=epoch)),
             Phase::Committed => Some((true, before..=before)),
             Phase::Aborted => Some((false, before..=epoch)),
@@ -156,7 +159,7 @@ mod tests {
             states: vec![(progress.clone(), state)],
             hidden: Vec::new(),
         };
-        let past = Past::new(&last, &survey, &progress);
+        let past = Past::new(&last, &survey, Some(&progress));
         [3, 4, 5].map(|epoch| past.has_committed(epoch))
     }
 

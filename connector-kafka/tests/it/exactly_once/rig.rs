@@ -20,7 +20,9 @@ pub(crate) struct Rig {
 
 // Kafka's numbers for kinds of resources, and for operations.
 const TOPIC: u8 = 2;
+const GROUP: u8 = 3;
 const CLUSTER: u8 = 4;
+const TRANSACTIONAL_ID: u8 = 5;
 const WRITE: u8 = 4;
 const DESCRIBE: u8 = 8;
 
@@ -79,6 +81,13 @@ impl Rig {
         self.catch_up().await;
     }
 
+    /// Lets [`Kafka::USER`] only describe `group`, and the transactional ids that begin with `prefix`.
+    pub(crate) async fn withhold(&self, group: &str, prefix: &str) {
+        self.allow_only(GROUP, group, DESCRIBE);
+        self.allow_only(TRANSACTIONAL_ID, prefix, DESCRIBE);
+        self.catch_up().await;
+    }
+
     pub(super) async fn limit_writes(&self, client_id: &str, bytes_per_second: f64) {
         const ALTER_CLIENT_QUOTAS: i16 = 49;
         let body = [
@@ -99,12 +108,18 @@ impl Rig {
     fn allow_only(&self, kind: u8, name: &str, operation: u8) {
         const CREATE_ACLS: i16 = 30;
         const LITERAL: u8 = 3;
+        const PREFIXED: u8 = 4;
         const ALLOW: u8 = 3;
+        let pattern = if kind == TRANSACTIONAL_ID {
+            PREFIXED
+        } else {
+            LITERAL
+        };
         let body = [
             &ONE[..],
             &[kind],
             &text(name),
-            &[LITERAL],
+            &[pattern],
             &text(&format!("User:{}", Kafka::USER)),
             &text("*"),
             &[operation, ALLOW],

@@ -1,0 +1,22 @@
+//! Membership of a consumer group, on our own client.
+//!
+//! `membership` runs the heartbeats, by the `consumer` protocol (KIP-848) or the `classic` one, in
+//! which a leading member runs the `assignor`. Either tells the `seat` which partitions are ours and
+//! what to commit with. `offsets` reads and writes the group's offsets, and `metadata` is what we
+//! store beside each.
+//!
+//! Kafka checks who commits, but not whose partition it is. So a partition is given back to the
+//! coordinator only after its last commit, and one that is lost is dropped before the member joins
+//! again.
+
+mod assignor;
+mod classic;
+mod consumer;
+mod membership;
+pub(crate) mod metadata;
+mod offsets;
+mod seat;
+
+pub(crate) use membership::Membership;
+pub(crate) use offsets::{Offsets, Start};
+pub(crate) use seat::{Seat, Topics};
