@@ -10,7 +10,7 @@ use timely::{
 
 use crate::{
     Failure, StateHook, Stream, Time,
-    link::Loaded,
+    link::{Load, Loaded},
     sink::{SinkHooks, SinkSettings, WorkerSink},
     state::{COMMON, OPERATOR, States, stored_name},
 };
@@ -30,6 +30,7 @@ pub struct Context {
     outputs: Option<ProbeHandle<Time>>,
     failure: Failure,
     is_last_cut_made: Rc<Cell<bool>>,
+    has_restored_watermark: Rc<Cell<bool>>,
 }
 
 impl Context {
@@ -43,6 +44,7 @@ impl Context {
             outputs: None,
             failure: Failure::new(),
             is_last_cut_made: Rc::default(),
+            has_restored_watermark: Rc::default(),
         }
     }
 
@@ -95,6 +97,18 @@ impl Context {
     /// A flag that is set once the run's last checkpoint is cut.
     pub(crate) fn is_last_cut_made(&self) -> Rc<Cell<bool>> {
         self.is_last_cut_made.clone()
+    }
+
+    /// A flag that says whether the readers go on from a watermark. After a seek that has reset it,
+    /// they don't.
+    pub(crate) fn has_restored_watermark(&self) -> Rc<Cell<bool>> {
+        self.has_restored_watermark.clone()
+    }
+
+    /// Takes in what the readers are restored from, before the operators load their state.
+    pub(crate) fn note_load(&self, load: &Load) {
+        let has_watermark = load.snapshot.watermark().is_some();
+        self.has_restored_watermark.set(has_watermark);
     }
 
     /// A hook that is restored what all workers have saved, on every worker.

@@ -83,6 +83,7 @@ impl Start {
             return Ok(None);
         };
         let mut context = Context::new(self.sink_settings.clone(), states, load.is_stored);
+        context.note_load(&load);
         let mut reader = self.open_reader(load)?;
         let input = worker.dataflow_named::<Time, _, _>("Job", |scope| -> Result<Input> {
             let ((handle, capability), records) = scope.new_unordered_input();
@@ -94,6 +95,7 @@ impl Start {
         while let Some((load, states)) = self.next_load(worker, link, &mut None)? {
             tracing::debug!("the claim found another checkpoint, so this worker loads again");
             drop(reader);
+            context.note_load(&load);
             reader = self.open_reader(load)?;
             context.reload(states)?;
             link.tell_leader(Up::Loaded(context.seal()?));

@@ -112,6 +112,7 @@ struct Step<F: Front> {
     workers: usize,
     /// No checkpoint would cover what the clock's timers emit after that, so they wait for the next run.
     is_last_cut_made: Rc<Cell<bool>>,
+    has_restored_watermark: Rc<Cell<bool>>,
     /// The step has begun to work, and the last cut is still to come.
     is_clock_running: bool,
     /// The groups that are in use. The exchange before the step routes by them too.
@@ -148,6 +149,7 @@ impl<F: Front> Step<F> {
             worker: scope.index(),
             workers: scope.peers(),
             is_last_cut_made: context.is_last_cut_made(),
+            has_restored_watermark: context.has_restored_watermark(),
             is_clock_running: false,
             groups: Rc::default(),
             hook: context.hook(settings.name)?.reloadable(),
@@ -191,7 +193,8 @@ impl<F: Front> Step<F> {
             self.engine.restore_header(header.bytes())?;
         }
         let limit = Timestamp::now() + FUTURE_LIMIT;
-        self.engine.reopen_if_closed_after(Some(limit));
+        let limit = self.has_restored_watermark.get().then_some(limit);
+        self.engine.reopen_if_closed_after(limit);
         for part in parts {
             parts::restore(&mut self.engine, &part)?;
         }

@@ -12,7 +12,8 @@ use connector_timely::{
     base::{
         ByteSize, ErrorKind, Pipeline, Producer, Record, Result, SourceReader, Stop, Timestamp,
         Watermarks,
-        checkpoint::Checkpoints,
+        checkpoint::{Checkpoints, Seek},
+        source::SeekTarget,
         state::{IntervalJoin, Side, Window, Windows},
     },
     timely::dataflow::operators::{Inspect, vec::Map},
@@ -312,4 +313,18 @@ fn a_worker_whose_state_passes_the_cap_fails_the_job() {
         },
     );
     assert_eq!(outcome.unwrap_err().kind(), ErrorKind::TooLarge);
+}
+
+#[tokio::test]
+async fn closed_windows_are_computed_again_after_a_seek_that_resets_the_watermarks() {
+    let folder = tempfile::tempdir().unwrap();
+    let input = dealt(1, 10);
+    input.append(0, [at(25)]);
+    let first = run(&input, folder.path(), 3, Some(10), tens).unwrap();
+
+    let seek = Seek::new(folder.path()).source("in", input.source());
+    let seek = seek.split("0", SeekTarget::Position("0".to_owned()));
+    seek.reset_watermarks(true).run().await.unwrap();
+    let again = run(&input, folder.path(), 2, None, tens).unwrap();
+    assert!(again.starts_with(&first), "{again:?}");
 }

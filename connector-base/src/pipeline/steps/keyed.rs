@@ -40,7 +40,7 @@ pub(super) struct Keyed<K, T, L> {
     waiting: vec::IntoIter<Element<T>>,
     /// A watermark that is passed on once its timers have fired.
     held: Option<Timestamp>,
-    /// Nothing has come from upstream since the step started.
+    /// No watermark has come since the step started.
     is_fresh: bool,
     /// Wakes the job for a timer on the clock.
     alarm: Option<Pin<Box<Sleep>>>,
@@ -196,9 +196,19 @@ impl<K: Serialize + DeserializeOwned, T, L: KeyedLogic<K, T>> Keyed<K, T, L> {
         if let Some(watermark) = self.held.take() {
             emitted.chunk.push(Element::Watermark(watermark));
         }
-        match self.waiting.next() {
+        let next = self.waiting.next();
+        // A restored reader begins with its old watermark, and only the clock's timers of earlier steps
+        // come before that. Any earlier time shows that event time has gone back, as it has after a
+        // seek. Windows are then computed again, where all their elements would be late.
+        if self.is_fresh
+            && let Some(Element::Watermark(time) | Element::Item(_, Some(time))) = &next
+        {
+            self.engine.reopen_if_closed_after(Some(*time));
+        }
+        match next {
             None => return Ok(false),
             Some(Element::Watermark(time)) => {
+                self.is_fresh = false;
                 self.engine.advance(time);
                 self.held = Some(time - self.engine.delay());
             }
@@ -232,11 +242,6 @@ impl<K: Serialize + DeserializeOwned, T, L: KeyedLogic<K, T>> Keyed<K, T, L> {
     fn take(&mut self, flow: Flow<Vec<Element<T>>>) -> Result<Flow<Vec<Element<L::Output>>>> {
         match flow {
             Flow::Chunk(chunk) => {
-                if self.is_fresh
-                    && let Some(first) = chunk.first()
-                {
-                    self.resume_at(first);
-                }
                 // The clock moves only between chunks, so that its timers can't starve the input.
                 self.engine.advance_clock(Timestamp::now());
                 self.waiting = chunk.into_iter();
@@ -251,17 +256,6 @@ impl<K: Serialize + DeserializeOwned, T, L: KeyedLogic<K, T>> Keyed<K, T, L> {
                 Ok(Flow::End)
             }
         }
-    }
-
-    /// A restored reader begins with its old watermark, unless event time has gone back, as it has
-    /// after a seek. Windows are then computed again, where all their elements would be late.
-    fn resume_at(&mut self, first: &Element<T>) {
-        self.is_fresh = false;
-        let watermark = match first {
-            Element::Watermark(time) => Some(*time),
-            Element::Item(..) => None,
-        };
-        self.engine.reopen_if_closed_after(watermark);
     }
 
     /// Waits until something may be due by the clock, and tells the engine the time.

@@ -70,7 +70,7 @@ impl<'call, K, O> KeyedContext<'call, K, O> {
     }
 
     /// The element's event time, or the timer's time. For a timer on the clock it is just after the
-    /// watermark, so that what the timer emits isn't late.
+    /// watermark, so that what the timer emits isn't late. Before any, it is the last element's.
     pub fn timestamp(&self) -> Option<Timestamp> {
         self.call.timestamp
     }

@@ -56,6 +56,10 @@ pub struct KeyedEngine<K> {
     /// It isn't restored. A restored reader hands out its watermark ahead of any record, unless that
     /// has to be worked out again, and then the old one would make new records late.
     watermark: Option<Timestamp>,
+    /// The watermark of the checkpoint, which serves only the event time of the clock's timers.
+    restored_watermark: Option<Timestamp>,
+    /// The event time of the last element that had one.
+    element_time: Option<Timestamp>,
     /// How far `watermark` stays behind the one that comes in.
     lateness: Duration,
     /// How far a result's event time may be behind the timer that gives it.
@@ -88,6 +92,8 @@ impl<K: Serialize + DeserializeOwned> KeyedEngine<K> {
             buffer: Vec::new(),
             elements: 0,
             watermark: None,
+            restored_watermark: None,
+            element_time: None,
             lateness: Duration::ZERO,
             result_age: Duration::ZERO,
             closed: Closed::default(),
@@ -154,6 +160,7 @@ impl<K: Serialize + DeserializeOwned> KeyedEngine<K> {
                            source an `event_time`, or use `TimeToLive::clock`";
             return Err(Error::new(ErrorKind::InvalidData, message));
         }
+        self.element_time = timestamp.or(self.element_time);
         Ok(self.call(key, timestamp, None, output))
     }
 
@@ -204,12 +211,23 @@ impl<K: Serialize + DeserializeOwned> KeyedEngine<K> {
         };
         let key = codec::decode(self.key.bytes())?;
         let timestamp = match kind {
-            Kind::ClockTimer => self.watermark.map(|watermark| watermark + MILLISECOND),
+            Kind::ClockTimer => self
+                .clock_watermark()
+                .map(|watermark| watermark + MILLISECOND),
             _ => Some(time),
         };
         let timer = Some((kind, time));
         on_timer(time, &mut self.call(&key, timestamp, timer, output))?;
         Ok(true)
+    }
+
+    /// The time just before the event time of a timer on the clock. Such a timer may fire before any
+    /// watermark has come, and what it emits needs an event time all the same.
+    fn clock_watermark(&self) -> Option<Timestamp> {
+        let before_element = self.element_time.map(|time| time - MILLISECOND);
+        self.watermark
+            .max(self.restored_watermark)
+            .or(before_element)
     }
 
     /// Removes the first timer that is due, and leaves its key and tag for the call.
@@ -318,6 +336,9 @@ impl<K: Serialize + DeserializeOwned> KeyedEngine<K> {
         let mut header = Header::new(self.groups.count());
         header.definition = self.definition.clone();
         header.expires = self.contents.expiry.time_to_live().is_some();
+        if self.contents.clock_timers.earliest().is_some() {
+            header.watermark = self.clock_watermark();
+        }
         if self.has_closed_results() {
             let until = |group| self.closed.of(group).max(self.watermark);
             let groups = 0..self.groups.count();
@@ -357,6 +378,7 @@ impl<K: Serialize + DeserializeOwned> KeyedEngine<K> {
             return Err(Error::new(ErrorKind::Config, message));
         }
         self.closed.restore(&header.closed_until);
+        self.restored_watermark = self.restored_watermark.max(header.watermark);
         self.contents.set_restored_expires(header.expires);
         Ok(())
     }
@@ -364,6 +386,12 @@ impl<K: Serialize + DeserializeOwned> KeyedEngine<K> {
     /// Opens closed windows again if the restored header has any closed after `time`. This is for a
     /// run whose event time has gone back, where all elements would otherwise be late.
     pub fn reopen_if_closed_after(&mut self, time: Option<Timestamp>) {
+        // Until there is a new time, the old one is the only one that the clock's timers can have.
+        if time.is_some() {
+            self.restored_watermark = self.restored_watermark.min(time);
+        } else if let Some(old) = self.restored_watermark.take() {
+            self.element_time = Some(old + MILLISECOND);
+        }
         if self.closed.forget_if_after(time) {
             tracing::debug!(
                 step = self.name(),

@@ -25,6 +25,9 @@ pub(super) struct Header {
     /// For each group, the event time up to which its results have been given. It may be empty.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) closed_until: Vec<Option<Timestamp>>,
+    /// What timers on the clock take their event time from, until a restored step has a watermark.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) watermark: Option<Timestamp>,
     /// Whether each key's state has the time of its last write.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub(super) expires: bool,
@@ -39,6 +42,7 @@ impl Header {
             codec: CODEC.to_owned(),
             definition: None,
             closed_until: Vec::new(),
+            watermark: None,
             expires: false,
         }
     }

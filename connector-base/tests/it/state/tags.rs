@@ -2,7 +2,7 @@
 
 use connector_base::{
     Pipeline, Record, Result, Timestamp,
-    state::{KeyedContext, KeyedFunctions},
+    state::{KeyedContext, KeyedFunctions, Windows},
 };
 use tempfile::tempdir;
 
@@ -138,4 +138,64 @@ async fn a_timer_on_the_clock_wakes_a_quiet_job_and_is_kept_by_a_shutdown() {
         job(bounded(&input)).run(sink.clone()).await.unwrap();
         assert_eq!(sink.texts(), ["soon", "later"]);
     }
+}
+
+#[test]
+fn a_timer_on_the_clock_has_an_event_time_before_any_watermark_has_come() {
+    let set: Action = |context| context.set_clock_timer(at(100), "flush");
+    for (watermark, expected) in [(None, 7), (Some(50), 51)] {
+        let mut host = host();
+        host.element("a", set, 7).unwrap();
+        if let Some(watermark) = watermark {
+            host.watermark(watermark);
+        }
+        host.restart();
+        host.restart();
+        host.clock(100);
+        assert_eq!(host.emitted.results[0].1, Some(at(expected)));
+    }
+}
+
+#[tokio::test]
+async fn a_timer_on_the_clock_that_came_due_while_the_job_was_down_counts_in_the_next_window() {
+    type Context<'a> = KeyedContext<'a, i64, i64>;
+    let backend = MemoryBackend::new();
+    let input = stream(0..12);
+    // The first run's timer sets itself again if it fires, so one is soon overdue however long that runs.
+    let job = |source, is_down_after: bool| {
+        let set = |record: Record, context: &mut Context| {
+            context.emit(1);
+            match number(&record) {
+                0 => context.set_clock_timer(Timestamp::now(), &()),
+                _ => Ok(()),
+            }
+        };
+        let flush = move |time: Timestamp, context: &mut Context| {
+            if is_down_after {
+                return context.set_clock_timer(time.max(Timestamp::now()) + millis(1), &());
+            }
+            context.emit(100);
+            Ok(())
+        };
+        Pipeline::new(source)
+            .reader(|reader| reader.batch_size(1))
+            .key_by(number)
+            .process_with_timers("batches", set, flush)
+            .key_by(|_| 0)
+            .window(
+                "sums",
+                Windows::tumbling(millis(10)),
+                |sum: &mut i64, count| *sum += count,
+            )
+            .map(|window| Record::new(window.value().to_string()))
+            .checkpoint(backend.clone(), NEVER)
+    };
+    let sink = Log::default();
+    run_until(job(input.source(), true), 1, sink.clone())
+        .await
+        .unwrap();
+    let due = Timestamp::now() + millis(1);
+    connector_testing::eventually("the timer's time", async || Timestamp::now() > due).await;
+    job(bounded(&input), false).run(sink.clone()).await.unwrap();
+    assert_eq!(sink.texts(), ["10", "102"]);
 }
