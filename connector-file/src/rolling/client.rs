@@ -95,7 +95,10 @@ impl Shared {
     /// A restore knows the folder by its ledger, so there is one before any state has records.
     async fn begin_ledger(&self, state: &State) -> Result<()> {
         if state.records > 0 && !self.has_ledger.load(Relaxed) {
-            publish::write_ledger(self.store(), &state.run, &Ledger::default()).await?;
+            // A copy that has taken over from this one may have written it.
+            if !self.recognizes(state).await? {
+                publish::write_ledger(self.store(), &state.run, &Ledger::default()).await?;
+            }
             self.has_ledger.store(true, Relaxed);
         }
         Ok(())
@@ -218,7 +221,20 @@ impl SinkClient for Client {
     }
 
     async fn recognizes(&self, state: &[u8]) -> Result<bool> {
-        self.0.recognizes(&State::from_bytes(state)?).await
+        let state = State::from_bytes(state)?;
+        if self.0.recognizes(&state).await? {
+            return Ok(true);
+        }
+        if !state.open.is_empty() || !state.finished.is_empty() {
+            match self.0.setup.settings.open_earlier(&state.location).await {
+                Ok(Some(earlier)) => publish::check_nothing_left(&*earlier, &state).await?,
+                Ok(None) => {}
+                Err(error) => tracing::warn!(
+                    "can't tell whether the checkpoint's last files were published: {error:#}"
+                ),
+            }
+        }
+        Ok(false)
     }
 
     async fn restore(&self, state: Option<Vec<u8>>) -> Result<()> {
@@ -269,6 +285,10 @@ impl Publisher for Client {
     async fn publish(&self, state: &[u8]) -> Result<()> {
         let state = State::from_bytes(state)?;
         retrying(|| self.0.publish(&state)).await
+    }
+
+    fn expect_peers(&self) {
+        self.0.setup.has_peers.store(true, Relaxed);
     }
 }
 

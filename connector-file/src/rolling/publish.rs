@@ -53,6 +53,29 @@ pub(super) async fn check_not_behind(store: &dyn Store, state: &State) -> Result
     Err(Error::new(ErrorKind::Config, message))
 }
 
+/// Refuses to leave `store` while it has files of `state` that only a restore there would publish.
+pub(super) async fn check_nothing_left(store: &dyn Store, state: &State) -> Result<()> {
+    let Some(ledger) = read_ledger(store, &state.run).await? else {
+        return Ok(());
+    };
+    let is_left = match state.records.cmp(&ledger.records) {
+        Ordering::Less => false,
+        Ordering::Equal => !ledger.unpublished.is_empty(),
+        Ordering::Greater => true,
+    };
+    if !is_left {
+        return Ok(());
+    }
+    let message = format!(
+        "the checkpoint covers records that are not yet published in {}, and another destination \
+         would lose them: run the job into that folder once more and stop it cleanly, and then \
+         change it. To go on without them, remove {} there",
+        store.location(),
+        state.run.ledger()
+    );
+    Err(Error::new(ErrorKind::Config, message))
+}
+
 /// Publishes the state of a stored checkpoint, and keeps the ledger.
 pub(super) async fn publish(store: &dyn Store, state: &State, open: OpenFiles) -> Result<()> {
     let run = &state.run;

@@ -56,17 +56,21 @@ enum Place {
     Url(Secret),
 }
 
+impl Place {
+    fn of(location: PathBuf) -> Self {
+        match location.to_str() {
+            Some(url) if url.contains("://") => Self::Url(url.into()),
+            _ => Self::Folder(location),
+        }
+    }
+}
+
 impl RollingSink {
     /// Writes below `location`: a folder, which is made if there is none, or with the cargo feature
     /// `s3`, `s3://BUCKET/PREFIX[?region=R&endpoint=URL&profile=NAME]`.
     pub fn new(location: impl Into<PathBuf>) -> Self {
-        let location = location.into();
-        let place = match location.to_str() {
-            Some(url) if url.contains("://") => Place::Url(url.into()),
-            _ => Place::Folder(location),
-        };
         Self {
-            place,
+            place: Place::of(location.into()),
             options: BTreeMap::new(),
             bucket: String::new(),
             format: Arc::new(Format::default()),
@@ -150,6 +154,26 @@ impl RollingSink {
         Err(Error::new(ErrorKind::Config, problem))
     }
 
+    /// What opens `store` again from any working directory. A URL that has been opened holds no secret.
+    pub(super) fn address(&self, store: &dyn Store) -> String {
+        match &self.place {
+            Place::Folder(_) => store.location().to_owned(),
+            Place::Url(url) => url.expose().to_owned(),
+        }
+    }
+
+    /// The store at an earlier run's [`address`](Self::address), unless that is a folder that is gone.
+    pub(super) async fn open_earlier(&self, address: &str) -> Result<Option<Box<dyn Store>>> {
+        let earlier = Self {
+            place: Place::of(address.into()),
+            ..self.clone()
+        };
+        if matches!(&earlier.place, Place::Folder(path) if !path.is_dir()) {
+            return Ok(None);
+        }
+        earlier.open_store().await.map(Some)
+    }
+
     async fn open_store(&self) -> Result<Box<dyn Store>> {
         let url = match &self.place {
             Place::Folder(path) => return Ok(Box::new(Folder::open(path.clone()).await?)),
@@ -198,6 +222,7 @@ impl Sink for RollingSink {
             settings: self.clone(),
             pattern,
             store,
+            has_peers: self.is_member.into(),
         })))
     }
 }

@@ -38,6 +38,9 @@ impl StagedFile {
 pub(super) struct State {
     #[serde(flatten)]
     pub(super) run: Run,
+    /// The path of the folder, or the URL with its region, endpoint and profile.
+    #[serde(default)]
+    pub(super) location: String,
     /// How many records the writer has taken, over all its runs.
     pub(super) records: u64,
     /// The files that were still being written.

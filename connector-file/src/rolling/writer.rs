@@ -2,7 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use connector_base::{Error, ErrorKind, Record, Result, Timestamp, config::Setting};
@@ -28,6 +31,8 @@ pub(super) struct Setup {
     pub(super) settings: RollingSink,
     pub(super) pattern: BucketPattern,
     pub(super) store: Box<dyn Store>,
+    /// Other workers or members write the same buckets, so this writer's watermark completes none.
+    pub(super) has_peers: AtomicBool,
 }
 
 /// Any call that fails with a retryable error may be made again.
@@ -72,7 +77,9 @@ impl Writer {
     pub(super) fn resume(&mut self, state: State) {
         self.run = state.run.next();
         self.records = state.records;
-        self.waiting = state.waiting;
+        if !self.setup.has_peers.load(Relaxed) {
+            self.waiting = state.waiting;
+        }
     }
 
     pub(super) fn run(&self) -> &Run {
@@ -126,8 +133,7 @@ impl Writer {
     }
 
     fn await_watermark(&mut self, file: &OpenFile) {
-        // A member's watermark says nothing of the other members' records.
-        if self.setup.settings.is_member {
+        if self.setup.has_peers.load(Relaxed) {
             return;
         }
         let Some(last_time) = file.bucket.last_time() else {
@@ -259,6 +265,7 @@ impl Writer {
     pub(super) fn state(&self) -> State {
         State {
             run: self.run.clone(),
+            location: self.setup.settings.address(&*self.setup.store),
             records: self.records,
             open: self
                 .open

@@ -497,6 +497,24 @@ async fn a_restore_from_behind_what_was_published_is_refused() {
 }
 
 #[tokio::test]
+async fn another_folder_is_refused_until_the_old_one_has_all_its_records() {
+    for lake in Lake::each() {
+        let sink = lake.sink().roll_age(NEVER);
+        let crashed = start(&sink, None).await;
+        send_lines(&crashed, &["a"]).await;
+        let state = checkpoint(&crashed).await;
+        drop(crashed);
+        let elsewhere = Lake::folder();
+        let new = Producer::builder(elsewhere.sink()).inspect().await.unwrap();
+        let refused = new.check_resume(None, Some(state.clone()), true).await;
+        let error = refused.unwrap_err();
+        assert!(error.to_string().contains("not yet published"), "{error:#}");
+        start(&sink, Some(&state)).await;
+        new.check_resume(None, Some(state), true).await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn a_folder_that_was_moved_resumes_and_reads_back_as_its_records() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name| folder.path().join(name);

@@ -125,6 +125,11 @@ impl WorkerSink {
         records: Stream<'scope, Record>,
         failure: Failure,
     ) -> Stream<'scope, ()> {
+        if records.scope().peers() > 1
+            && let Some(inspected) = &self.inspected
+        {
+            inspected.expect_peers();
+        }
         let name = self.name.clone();
         let fail = move |error| failure.report(blame(&name, error));
         writer::operator(&self.name, records, self.writer.clone(), fail)

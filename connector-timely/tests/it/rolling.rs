@@ -12,7 +12,7 @@ use connector_timely::{
     },
 };
 
-use crate::support::{at, bounded, dealt, try_cluster};
+use crate::support::{at, bounded, cluster, dealt, try_cluster};
 
 /// Gives the outcome on worker 0.
 fn run(
@@ -63,6 +63,26 @@ fn each_record_is_published_once_as_workers_go_and_come_back() {
         )
         .unwrap();
         assert_eq!(published(folder.path()), Vec::from_iter(0..2 * round + 2));
+    }
+}
+
+#[test]
+fn only_a_lone_worker_marks_a_bucket_as_complete() {
+    for workers in [1, 2] {
+        let folder = tempfile::tempdir().unwrap();
+        let input = dealt(2, 2);
+        input.append(0, [at(2000)]);
+        input.append(1, [at(2001)]);
+        let sources = bounded(&input, Watermarks::monotonic());
+        let sink = RollingSink::new(folder.path()).bucket("%F-%H%M%S");
+        cluster(workers, move |worker| {
+            Job::new(sources.clone()).run(worker, |records, context| {
+                context.write("out", records, Producer::builder(sink.clone()))
+            })
+        });
+        let bucket = folder.path().join("1970-01-01-000000");
+        assert!(bucket.exists());
+        assert_eq!(bucket.join("_SUCCESS").exists(), workers == 1);
     }
 }
 

@@ -50,6 +50,13 @@ impl InspectedSink {
         self.connection.client().publisher().is_some()
     }
 
+    /// As [`Publisher::expect_peers`](crate::sink::Publisher::expect_peers), if the sink publishes.
+    pub fn expect_peers(&self) {
+        if let Some(publisher) = self.connection.client().publisher() {
+            publisher.expect_peers();
+        }
+    }
+
     pub(crate) fn transaction_timeout(&self) -> Option<Duration> {
         self.connection.transaction_timeout()
     }

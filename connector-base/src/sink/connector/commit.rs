@@ -59,4 +59,8 @@ pub trait Publisher: Send + Sync {
     /// It is called again after each [`restore`](super::SinkClient::restore) from a state, so it
     /// must be idempotent. An error fails the job.
     async fn publish(&self, state: &[u8]) -> Result<()>;
+
+    /// Says, before the restore, that other workers of the job write the same output. Each publishes
+    /// in its own time, so this one can't tell readers that the output is complete up to a watermark.
+    fn expect_peers(&self) {}
 }
