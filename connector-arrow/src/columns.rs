@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use arrow_schema::Fields;
+use arrow_schema::{Fields, TimeUnit};
 use connector_base::{Error, ErrorKind, Record, Result};
 use connector_schema::{Format, Registry, Schema, unframe};
 
@@ -23,6 +23,7 @@ use crate::{
 pub struct Columns {
     values: Values,
     has_origin: bool,
+    time_unit: TimeUnit,
     /// The fields of the last schema that was met, for tombstones, which name none.
     last_fields: Arc<Mutex<Fields>>,
 }
@@ -39,6 +40,7 @@ impl Columns {
         Self {
             values,
             has_origin: false,
+            time_unit: TimeUnit::Nanosecond,
             last_fields: Arc::new(Mutex::new(fields)),
         }
     }
@@ -79,6 +81,19 @@ impl Columns {
         self
     }
 
+    /// Whether Protobuf's timestamps and JSON Schema's `date-time` become microseconds. That holds the
+    /// years 1 to 9999, and makes a time with nanoseconds a bad record. Default: no, nanoseconds, which
+    /// hold the years 1678 to 2261.
+    #[must_use]
+    pub fn microsecond_times(mut self, enabled: bool) -> Self {
+        self.time_unit = if enabled {
+            TimeUnit::Microsecond
+        } else {
+            TimeUnit::Nanosecond
+        };
+        self
+    }
+
     /// Empty rows that `record` fits.
     pub(crate) async fn rows_for(&self, record: &Record) -> Result<Rows> {
         let content = match (&self.values, record.value()) {
@@ -97,7 +112,7 @@ impl Columns {
             (Values::Registry(registry), Some(value)) => {
                 let (id, payload) = unframe(value)?;
                 let schema = registry.schema(id).await?;
-                let found = decoder_for(&schema, payload);
+                let found = decoder_for(&schema, payload, self.time_unit);
                 let (decoder, body) =
                     found.map_err(|error| error.context(format_args!("schema {id}")))?;
                 *self
@@ -113,16 +128,30 @@ impl Columns {
 }
 
 /// The decoder for `payload`, which follows a schema's id, and the part of it that is the body.
-fn decoder_for<'a>(schema: &Schema, payload: &'a [u8]) -> Result<(Box<dyn Decoder>, &'a [u8])> {
+#[cfg_attr(
+    not(any(feature = "json-schema", feature = "protobuf")),
+    allow(unused_variables)
+)]
+fn decoder_for<'a>(
+    schema: &Schema,
+    payload: &'a [u8],
+    time_unit: TimeUnit,
+) -> Result<(Box<dyn Decoder>, &'a [u8])> {
     match schema.format() {
         Format::Avro => Ok((Box::new(Avro::new(schema)?), payload)),
         #[cfg(feature = "protobuf")]
         Format::Protobuf => {
             let (message, body) = schema.message(payload)?;
-            Ok((Box::new(crate::values::Protobuf::new(message)?), body))
+            Ok((
+                Box::new(crate::values::Protobuf::new(message, time_unit)?),
+                body,
+            ))
         }
         #[cfg(feature = "json-schema")]
-        Format::Json => Ok((Box::new(crate::values::Json::new(schema)?), payload)),
+        Format::Json => Ok((
+            Box::new(crate::values::Json::new(schema, time_unit)?),
+            payload,
+        )),
         other => Err(unfit(format!(
             "it is {other}, for which `connector-arrow` needs the cargo feature `protobuf` or `json-schema`"
         ))),

@@ -5,13 +5,14 @@ use std::fmt;
 use arrow_schema::{DataType, Field, Fields, TimeUnit};
 use connector_base::Result;
 use connector_schema::Schema;
+use jiff::fmt::temporal::Pieces;
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, Visitor},
 };
 use serde_json::{Value, value::RawValue};
 
-use super::{Decoder, LONE_COLUMN, Unfolding, in_field, invalid, unfit};
+use super::{Decoder, LONE_COLUMN, Unfolding, in_field, invalid, time_in, unfit};
 use crate::builder::{Allowance, Builder, list, timestamp};
 
 /// The column for an object's members that the schema allows and doesn't name.
@@ -26,7 +27,7 @@ struct Node {
 
 enum Kind {
     Text,
-    Time,
+    Time(TimeUnit),
     Integer,
     Number,
     Boolean,
@@ -40,10 +41,11 @@ enum Kind {
 }
 
 impl Json {
-    pub(crate) fn new(schema: &Schema) -> Result<Self> {
+    pub(crate) fn new(schema: &Schema, time_unit: TimeUnit) -> Result<Self> {
         let root: Value = serde_json::from_str(schema.text()).map_err(unfit)?;
         let mut mapper = Mapper {
             root: &root,
+            time_unit,
             followed: vec!["#"],
             unfolding: Unfolding::default(),
         };
@@ -77,6 +79,7 @@ impl Decoder for Json {
 
 struct Mapper<'a> {
     root: &'a Value,
+    time_unit: TimeUnit,
     /// The references that are being unfolded.
     followed: Vec<&'a str>,
     unfolding: Unfolding,
@@ -121,7 +124,7 @@ impl<'a> Mapper<'a> {
         types.retain(|name| *name != "null");
         let is_tuple = schema.get("prefixItems").is_some();
         let kind = match types[..] {
-            ["string"] if schema["format"] == "date-time" => Kind::Time,
+            ["string"] if schema["format"] == "date-time" => Kind::Time(self.time_unit),
             ["string"] => Kind::Text,
             ["integer"] => Kind::Integer,
             ["number"] => Kind::Number,
@@ -164,7 +167,7 @@ impl Node {
     fn data_type(&self) -> DataType {
         match &self.kind {
             Kind::Text | Kind::Any => DataType::Utf8,
-            Kind::Time => timestamp(TimeUnit::Nanosecond),
+            Kind::Time(unit) => timestamp(*unit),
             Kind::Integer => DataType::Int64,
             Kind::Number => DataType::Float64,
             Kind::Boolean => DataType::Boolean,
@@ -194,7 +197,10 @@ impl Node {
         match &self.kind {
             Kind::Any => column.push_bytes(json.as_bytes()),
             Kind::Text => column.push_bytes(serde_json::from_str::<String>(json)?.as_bytes()),
-            Kind::Time => column.push_number(nanoseconds(&serde_json::from_str::<String>(json)?)?),
+            Kind::Time(unit) => {
+                let time = nanoseconds(&serde_json::from_str::<String>(json)?)?;
+                column.push_number(time_in(*unit, time)?);
+            }
             Kind::Integer => column.push_number(integer(json)?),
             Kind::Number => column.push_number(double(json)?),
             Kind::Boolean => column.push_flag(serde_json::from_str(json)?),
@@ -253,34 +259,41 @@ fn push_object(
     Ok(())
 }
 
-fn nanoseconds(text: &str) -> Result<i64> {
-    let time = text.parse::<jiff::Timestamp>().ok();
-    let time = time.and_then(|time| i64::try_from(time.as_nanosecond()).ok());
-    time.ok_or_else(|| {
-        invalid(format!(
-            "\"{text:.80}\" is no time in the years 1678 to 2261"
-        ))
-    })
+/// Since 1970. It goes by way of the civil time, since jiff's instants end before 9999-12-31.
+fn nanoseconds(text: &str) -> Result<i128> {
+    let wrong = || invalid(format!("\"{text:.80}\" is no date and time with an offset"));
+    let pieces = Pieces::parse(text).map_err(|_| wrong())?;
+    let time = pieces.time().ok_or_else(wrong)?;
+    let offset = pieces.to_numeric_offset().ok_or_else(wrong)?;
+    let epoch = jiff::civil::date(1970, 1, 1).at(0, 0, 0, 0);
+    let local = pieces.date().to_datetime(time).duration_since(epoch);
+    Ok(local.as_nanos() - i128::from(offset.seconds()) * 1_000_000_000)
 }
 
 fn integer(json: &str) -> Result<i64> {
-    let whole = match json.split_once('.') {
-        Some((whole, fraction)) if fraction.bytes().all(|digit| digit == b'0') => whole,
-        _ => json,
-    };
-    whole
-        .parse()
-        .map_err(|_| invalid(format!("{json:.80} is not an integer of 64 bits")))
+    if let Ok(whole) = json.parse() {
+        return Ok(whole);
+    }
+    // JSON Schema also counts 1.0 and 1e3, which a double tells exactly up to this size.
+    match double(json) {
+        Ok(number) if number.fract() == 0.0 && number.abs() < 1e15 => Ok(number as i64),
+        _ => Err(invalid(format!("{json:.80} is not an integer of 64 bits"))),
+    }
 }
 
-/// Refuses a number unless its double, written with as many digits, is the same number.
+/// Refuses a number unless its double, written in short or with as many digits, is the same number.
 fn double(json: &str) -> Result<f64> {
     let changed = || invalid(format!("{json:.80} is not a number that a double holds"));
     let number: f64 = json.parse().map_err(|_| changed())?;
     let digits = significant_digits(json);
     // A double has at most 767 of them.
     let decimals = digits.len().clamp(1, 800) - 1;
-    if !number.is_finite() || significant_digits(&format!("{number:.decimals$e}")) != digits {
+    let spellings = [format!("{number:e}"), format!("{number:.decimals$e}")];
+    if !number.is_finite()
+        || spellings
+            .iter()
+            .all(|each| significant_digits(each) != digits)
+    {
         return Err(changed());
     }
     Ok(number)

@@ -60,6 +60,26 @@ impl Unfolding {
     }
 }
 
+/// A time in `nanoseconds` as a count of `unit`, which must hold it exactly.
+#[cfg(any(feature = "json-schema", feature = "protobuf"))]
+fn time_in(unit: arrow_schema::TimeUnit, nanoseconds: i128) -> Result<i64> {
+    let setting = connector_base::config::Setting::new("microsecond_times");
+    let mut count = nanoseconds;
+    if unit == arrow_schema::TimeUnit::Microsecond {
+        if nanoseconds % 1000 != 0 {
+            return Err(invalid(format!(
+                "the time has nanoseconds, which {setting} would drop"
+            )));
+        }
+        count /= 1000;
+    }
+    i64::try_from(count).map_err(|_| {
+        invalid(format!(
+            "the time is too far from 1970: past the years 1678 to 2261 it needs {setting}"
+        ))
+    })
+}
+
 /// The error for a schema. It fails the job, since setting all its records aside would help nobody.
 pub(crate) fn unfit(why: impl Display) -> Error {
     let message = format!("the schema can't be made into columns: {why}");

@@ -6,7 +6,7 @@ use prost_reflect::{
     DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, ReflectMessage, Value, prost::Message,
 };
 
-use super::{Decoder, Unfolding, in_field, invalid, unfit};
+use super::{Decoder, Unfolding, in_field, invalid, time_in, unfit};
 use crate::builder::{Allowance, Builder, list, map, timestamp};
 
 const TIMESTAMP: &str = "google.protobuf.Timestamp";
@@ -17,8 +17,13 @@ pub(crate) struct Protobuf {
 }
 
 impl Protobuf {
-    pub(crate) fn new(descriptor: MessageDescriptor) -> Result<Self> {
-        let fields = Mapper::default().fields(&descriptor)?;
+    pub(crate) fn new(descriptor: MessageDescriptor, time_unit: TimeUnit) -> Result<Self> {
+        let mut mapper = Mapper {
+            time_unit,
+            enclosing: Vec::new(),
+            unfolding: Unfolding::default(),
+        };
+        let fields = mapper.fields(&descriptor)?;
         if fields.is_empty() {
             return Err(unfit(format!("{} has no fields", descriptor.full_name())));
         }
@@ -44,8 +49,8 @@ impl Decoder for Protobuf {
     }
 }
 
-#[derive(Default)]
 struct Mapper {
+    time_unit: TimeUnit,
     /// The messages that are being unfolded.
     enclosing: Vec<MessageDescriptor>,
     unfolding: Unfolding,
@@ -91,9 +96,7 @@ impl Mapper {
             Kind::Bool => DataType::Boolean,
             Kind::String | Kind::Enum(_) => DataType::Utf8,
             Kind::Bytes => DataType::Binary,
-            Kind::Message(message) if message.full_name() == TIMESTAMP => {
-                timestamp(TimeUnit::Nanosecond)
-            }
+            Kind::Message(message) if message.full_name() == TIMESTAMP => timestamp(self.time_unit),
             // Columns can't contain themselves, so from here on the message stays encoded.
             Kind::Message(message) if self.enclosing.contains(&message) => DataType::Binary,
             Kind::Message(message) if message.fields().len() == 0 => DataType::Boolean,
@@ -182,7 +185,7 @@ fn push_message(
             check_known(message)?;
             column.push_flag(true);
         }
-        DataType::Timestamp(..) => {
+        &DataType::Timestamp(unit, _) => {
             check_known(message)?;
             let seconds = message
                 .get_field_by_number(1)
@@ -192,9 +195,7 @@ fn push_message(
                 .and_then(|value| value.as_i32());
             let time =
                 i128::from(seconds.unwrap_or(0)) * 1_000_000_000 + i128::from(nanos.unwrap_or(0));
-            let outside =
-                |_| invalid("the time is outside the years 1678 to 2261, which a column holds");
-            column.push_number(i64::try_from(time).map_err(outside)?);
+            column.push_number(time_in(unit, time)?);
         }
         _ => push_fields(message, column.fields(), allowance)?,
     }

@@ -1,0 +1,9 @@
+//! Arrow and Parquet, through the public API and against real servers.
+
+mod avro;
+mod files;
+mod kills;
+mod other_schemas;
+mod reader;
+mod replay;
+mod support;
