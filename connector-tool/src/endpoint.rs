@@ -156,7 +156,8 @@ impl Stream {
     fn parse(system: System, scheme: &str, rest: &str) -> Result<Self, String> {
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
         let mut options = parse_query(query)?;
-        if place.contains('@') || options.get("endpoint").is_some_and(|url| url.contains('@')) {
+        let has_user = |key: &str| options.get(key).is_some_and(|url| url.contains('@'));
+        if place.contains('@') || has_user("endpoint") || has_user("lease_endpoint") {
             return Err(format!(
                 "{NO_CREDENTIALS}: give them with --source-option or --sink-option"
             ));

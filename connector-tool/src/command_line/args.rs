@@ -19,6 +19,8 @@ use super::{
     values::{self, Beginning},
 };
 
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(5);
+
 const ENDPOINTS: &str = "\
 Endpoints:
   kafka://HOST:9092[,HOST:9092]/TOPIC[,TOPIC]   or kafka://HOST:9092?pattern=REGEX
@@ -33,6 +35,7 @@ Examples:
   connector copy logs/ merged.jsonl --time-field ts --max-drift 0s
   connector copy kafka://localhost:9092/orders - --until latest --format records
   connector copy kafka://localhost:9092/orders kinesis://orders --checkpoint-dir state
+  connector copy kafka://localhost:9092/orders kafka://localhost:9092/ledger --group billing --share --exactly-once billing
 
 The exit status is 0 for success, 1 for a failure and 2 for a wrong call.";
 
@@ -124,9 +127,17 @@ pub struct Reading {
     #[arg(long, value_name = "NUMBERS", value_parser = config::numbers)]
     pub partitions: Option<BTreeSet<u32>>,
 
-    /// Report progress to this Kafka consumer group or Pulsar subscription
+    /// Report progress to this Kafka consumer group or Pulsar subscription. With --share, the group to join
     #[arg(long, value_name = "NAME")]
     pub group: Option<String>,
+
+    /// Divide the source's splits among the copies that name this --group: a Kafka consumer group, or for Kinesis a DynamoDB table. It keeps the positions
+    #[arg(long)]
+    pub share: bool,
+
+    /// What this copy is called in the group [default: $HOSTNAME and a random ending]
+    #[arg(long, value_name = "NAME", requires = "share")]
+    pub member: Option<String>,
 
     /// The memory for records that wait to be read, like 16MiB [default: 32MiB]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
@@ -197,8 +208,8 @@ pub struct Writing {
     #[arg(long, value_name = "N")]
     pub queue_limit: Option<NonZeroUsize>,
 
-    /// Write to Kafka in transactions under this id
-    #[arg(long, value_name = "ID", requires = "checkpoint_dir")]
+    /// Write to Kafka in transactions under this id. It needs --checkpoint-dir or --share
+    #[arg(long, value_name = "ID")]
     pub exactly_once: Option<String>,
 
     /// Write KPL aggregates to Kinesis
@@ -243,12 +254,12 @@ pub struct Recovery {
     #[arg(long, value_name = "LOCATION", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub checkpoint_dir: Option<String>,
 
-    /// The time between checkpoints
-    #[arg(long, value_name = "D", default_value = "5s", requires = "checkpoint_dir", value_parser = values::interval)]
-    pub checkpoint_interval: Duration,
+    /// The time between checkpoints, or with --share between stores of the positions [default: 5s]
+    #[arg(long, value_name = "D", value_parser = values::interval)]
+    pub checkpoint_interval: Option<Duration>,
 
     /// Wait while another copy is alive on the checkpoint location, and take over once it has ended or been silent for this long
-    #[arg(long, value_name = "D", requires = "checkpoint_dir", value_parser = values::silence)]
+    #[arg(long, value_name = "D", requires = "checkpoint_dir", conflicts_with = "share", value_parser = values::silence)]
     pub standby: Option<Duration>,
 
     /// Start from this savepoint or other location. Once the job has its own checkpoint from there, it resumes from that
@@ -288,6 +299,19 @@ pub enum ReadPath {
     Direct,
     #[value(alias = "rdkafka")]
     Librdkafka,
+}
+
+impl Reading {
+    /// The group that is only told the progress. One that shares the splits is no setting of the source.
+    pub fn reported_group(&self) -> Option<&str> {
+        self.group.as_deref().filter(|_| !self.share)
+    }
+}
+
+impl Recovery {
+    pub fn interval(&self) -> Duration {
+        self.checkpoint_interval.unwrap_or(DEFAULT_INTERVAL)
+    }
 }
 
 impl Files {

@@ -9,7 +9,8 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use super::args::Cli;
 
 /// The settings whose flag has another name. Any other flag is its setting's name with dashes.
-const RENAMED: [(&str, &str); 10] = [
+const RENAMED: [(&str, &str); 11] = [
+    ("checkpoint", "checkpoint-dir"),
     ("checkpoints", "checkpoint-dir"),
     ("idle_after", "idle-timeout"),
     ("interval", "checkpoint-interval"),

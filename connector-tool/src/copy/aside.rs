@@ -30,17 +30,17 @@ struct Inner {
 }
 
 impl Aside {
-    /// A standby leaves the file's end alone until its own first record, since the running copy may
-    /// be writing there, and may yet crash within a line.
-    pub fn open(path: &Path, is_standby: bool) -> Result<Self> {
-        let file = if is_standby {
+    /// A standby or a group's member leaves the file's end alone until its own first record, since
+    /// another copy may be writing there, and may yet crash within a line.
+    pub fn open(path: &Path, has_other_copies: bool) -> Result<Self> {
+        let file = if has_other_copies {
             File::options().append(true).create(true).open(path)
         } else {
             open_whole(path)
         };
         Ok(Self(Arc::new(Mutex::new(Inner {
             file: file.map_err(|cause| failed(path, cause))?,
-            is_whole: !is_standby,
+            is_whole: !has_other_copies,
             path: path.to_owned(),
             count: 0,
             synced: 0,

@@ -1,13 +1,14 @@
 //! `connector copy`: a [`Pipeline`] made from the arguments.
 //!
-//! The `plan` checks the options against the endpoints, and `systems` makes a source or a sink of
-//! each. A record then passes through `steps`, which give it its key or put it `aside`.
+//! The `plan` has the endpoints, and `rules` checks the options against them. `systems` makes a source
+//! or a sink of each. A record then passes through `steps`, which give it its key or put it `aside`.
 
 mod aside;
 mod metrics;
 mod names;
 mod plan;
 mod progress;
+mod rules;
 mod screen;
 mod steps;
 mod systems;
@@ -19,7 +20,7 @@ use std::{
 };
 
 use connector_base::{
-    Error, Pipeline, Start,
+    Error, Pipeline, Sharing, Start,
     checkpoint::{CheckpointCoordinator, Checkpoints},
     signals::Signals,
 };
@@ -38,6 +39,8 @@ pub use systems::stream_source;
 pub async fn run(args: CopyArgs, quiet: bool) -> Result<(), Failure> {
     names::check(&args)?;
     let plan = Plan::new(&args)?;
+    rules::check(&plan, &args)?;
+    plan.check(&args)?;
     let mut pipeline = configure(read(&plan, &args)?, &args);
     let screen = screen::terminal_at(&plan.sink);
     let sink = match screen {
@@ -48,11 +51,12 @@ pub async fn run(args: CopyArgs, quiet: bool) -> Result<(), Failure> {
         pipeline = metrics::serve(pipeline, address)?;
     }
 
+    let has_other_copies = args.recovery.standby.is_some() || args.reading.share;
     let aside = args
         .recovery
         .bad_records
         .as_deref()
-        .map(|path| Aside::open(path, args.recovery.standby.is_some()))
+        .map(|path| Aside::open(path, has_other_copies))
         .transpose()?;
     if let Some(aside) = aside.clone() {
         pipeline = pipeline.producer(|producer| aside.attach(producer));
@@ -108,7 +112,7 @@ async fn note_ignored_start(args: &CopyArgs) {
     let Some(location) = args.recovery.checkpoint_dir.as_deref() else {
         return;
     };
-    let settings = Checkpoints::new(location, args.recovery.checkpoint_interval);
+    let settings = Checkpoints::new(location, args.recovery.interval());
     // The copy itself reports a location that can't be read.
     if let Ok(Some(_)) = CheckpointCoordinator::preview(&settings).await {
         tracing::warn!(
@@ -149,7 +153,7 @@ fn configure(mut pipeline: Pipeline, args: &CopyArgs) -> Pipeline {
         pipeline = pipeline.producer(move |producer| producer.retry_deadline(deadline));
     }
     if let Some(location) = recovery.checkpoint_dir.as_deref() {
-        let mut checkpoints = Checkpoints::new(location, recovery.checkpoint_interval)
+        let mut checkpoints = Checkpoints::new(location, recovery.interval())
             .allow_dropped_state(recovery.allow_dropped_state)
             .allow_changed_destination(recovery.allow_changed_destination);
         if let Some(silence) = recovery.standby {
@@ -159,6 +163,15 @@ fn configure(mut pipeline: Pipeline, args: &CopyArgs) -> Pipeline {
             checkpoints = checkpoints.restore_from(pointer);
         }
         pipeline = pipeline.checkpoints(checkpoints);
+    }
+    if args.reading.share
+        && let Some(group) = &args.reading.group
+    {
+        let mut sharing = Sharing::new(group).interval(recovery.interval());
+        if let Some(member) = &args.reading.member {
+            sharing = sharing.member(member);
+        }
+        pipeline = pipeline.share(sharing);
     }
     pipeline
 }

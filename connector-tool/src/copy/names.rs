@@ -35,6 +35,7 @@ pub fn check(args: &CopyArgs) -> Result<(), Failure> {
     }
     for (flag, value) in [
         ("--group", &args.reading.group),
+        ("--member", &args.reading.member),
         ("--exactly-once", &args.writing.exactly_once),
         ("--checkpoint-dir", &args.recovery.checkpoint_dir),
         ("--restore-from", &args.recovery.restore_from),

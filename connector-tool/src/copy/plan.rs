@@ -1,4 +1,4 @@
-//! The endpoints of a copy, once the options are known to make sense for them.
+//! The endpoints of a copy, and what keeps it from reading its own output.
 
 use std::{
     ffi::OsString,
@@ -12,7 +12,7 @@ use connector_file::{FileGroup, Format};
 
 use crate::{
     command_line::{Beginning, Connecting, CopyArgs},
-    endpoint::{self, Endpoint, System},
+    endpoint::{Endpoint, System},
     failure::{Failure, usage},
 };
 
@@ -32,89 +32,33 @@ impl Plan {
         };
         let writing = &args.writing;
         let own = settings("sink", &writing.sink_option, &writing.sink_properties)?;
-        let plan = Self {
+        Ok(Self {
             sources: parse_sources(sources, &args.reading.connecting)?,
             sink: parse("the sink", sink, &own)?,
-        };
-        plan.check_options(args)?;
-        plan.check_places(args)?;
-        plan.check_folders(args)?;
-        plan.warn(args);
-        Ok(plan)
+        })
     }
 
-    fn reads(&self, system: Option<System>) -> bool {
+    /// Refuses endpoints that can't go together.
+    pub fn check(&self, args: &CopyArgs) -> Result<(), Failure> {
+        self.check_places(args)?;
+        self.check_folders(args)?;
+        self.warn(args);
+        Ok(())
+    }
+
+    /// Whether any source has this setting.
+    pub fn has_source_option(&self, key: &str) -> bool {
+        self.sources.iter().any(|(_, source)| match source {
+            Endpoint::Stream(stream) => stream.options.get(key).is_some(),
+            _ => false,
+        })
+    }
+
+    /// Whether any source is of this system, or with none, is made of files.
+    pub fn reads(&self, system: Option<System>) -> bool {
         self.sources
             .iter()
             .any(|(_, source)| source.system() == system)
-    }
-
-    /// An option that nothing would act on is refused, since the user expects something of it.
-    fn check_options(&self, args: &CopyArgs) -> Result<(), Failure> {
-        let CopyArgs {
-            reading,
-            writing,
-            files,
-            recovery,
-            ..
-        } = args;
-        let connecting = &reading.connecting;
-        let kafka = self.reads(Some(System::Kafka));
-        let pulsar = self.reads(Some(System::Pulsar));
-        let kinesis = self.reads(Some(System::Kinesis));
-        let streams = kafka || pulsar || kinesis;
-        let only_kafka = kafka && !pulsar && !kinesis;
-        let sink = self.sink.system();
-        let from_group = reading.from == Beginning::Group;
-        let moved_start = reading.from != Beginning::At(Start::Earliest);
-        let timed_stop = matches!(reading.until, Some(Stop::At(_)));
-        let writes_records = sink.is_none() && files.of_sink() == Format::Records;
-        let has_times =
-            streams || args.time.time_field.is_some() || files.of_sources() != Format::Lines;
-        let has_checkpoints = recovery.checkpoint_dir.is_some();
-        let has_subscription = self.sources.iter().any(|(_, source)| match source {
-            Endpoint::Stream(stream) => stream.options.get("subscription").is_some(),
-            _ => false,
-        });
-        let acknowledging = "--checkpoint-dir, since progress is reported only after a checkpoint";
-        let whole_files = "a stream to read: a file is always read whole";
-        // Each rule says whether an option is given, whether its need is met, and what both are called.
-        #[rustfmt::skip]
-        let rules = [
-            (moved_start, streams, "--from", whole_files),
-            (timed_stop, streams, "--until TIME", whole_files),
-            (from_group, only_kafka && reading.group.is_some(), "--from group", "--group and Kafka sources"),
-            (args.time.max_drift.is_some(), has_times, "--max-drift", "--time-field, since a line has no time of its own"),
-            (reading.group.is_some(), kafka || pulsar, "--group", "a Kafka or Pulsar source"),
-            (reading.group.is_some() && !from_group, has_checkpoints, "--group", acknowledging),
-            (has_subscription, has_checkpoints, "a subscription", acknowledging),
-            (reading.partitions.is_some(), streams, "--partitions", "a source that isn't a file"),
-            (connecting.read_path.is_some(), kafka, "--read-path", "a Kafka source"),
-            (connecting.source_properties.is_some(), only_kafka, "--source-properties", "Kafka sources"),
-            (!connecting.source_option.is_empty(), streams, "--source-option", "a source that isn't a file"),
-            (!writing.sink_option.is_empty(), sink.is_some(), "--sink-option", "a sink that isn't a file"),
-            (writing.sink_properties.is_some(), sink == Some(System::Kafka), "--sink-properties", "a Kafka sink"),
-            (writing.exactly_once.is_some(), sink == Some(System::Kafka), "--exactly-once", "a Kafka sink; a file is written exactly once without it"),
-            (writing.keep_partitions, !self.reads(None), "--keep-partitions", "sources that have partitions, which a file doesn't"),
-            (writing.keep_partitions, matches!(sink, Some(System::Kafka | System::Pulsar)), "--keep-partitions", "a Kafka or Pulsar sink; in Kinesis, a record's key decides its shard"),
-            (writing.aggregate, sink == Some(System::Kinesis), "--aggregate", "a Kinesis sink"),
-            (files.watermarks, writes_records, "--watermarks", "--format records, and a file or - as the sink"),
-        ];
-        if let Some((.., option, need)) = rules.iter().find(|(given, met, ..)| *given && !met) {
-            return usage(format!("{option} needs {need}"));
-        }
-        if let (Start::At(from), Some(Stop::At(until))) = (reading.from.start(), reading.until)
-            && from > until
-        {
-            return usage(format!("--from {from} is after --until {until}"));
-        }
-        for location in [&recovery.checkpoint_dir, &recovery.restore_from]
-            .into_iter()
-            .flatten()
-        {
-            endpoint::check_location(location).map_err(Failure::Usage)?;
-        }
-        Ok(())
     }
 
     /// Refuses to read anything twice, or to read what is written.

@@ -22,6 +22,7 @@ pub struct Display {
     start: Instant,
     samples: VecDeque<(Instant, u64)>,
     is_aligned: bool,
+    is_shared: bool,
     has_many_sources: bool,
 }
 
@@ -32,6 +33,7 @@ impl Display {
             start,
             samples: VecDeque::from([(start, 0)]),
             is_aligned: args.time.max_drift.is_some(),
+            is_shared: args.reading.share,
             has_many_sources: sources > 1,
         }
     }
@@ -61,9 +63,12 @@ impl Display {
     }
 
     fn event_time(&self, reader: &ReaderStatus) -> String {
-        let slowest = reader.slowest().filter(|_| reader.splits() > 1);
+        let has_others = self.is_shared || reader.splits() > 1;
+        let slowest = reader.slowest().filter(|_| has_others);
         let slowest = slowest.map(|split| {
-            if self.has_many_sources {
+            if let Some(member) = reader.slowest_member() {
+                format!("{} of member {member}", split.name())
+            } else if self.has_many_sources {
                 format!("{} of {}", split.name(), split.source())
             } else {
                 split.name().to_owned()
@@ -109,7 +114,7 @@ pub fn summary(summary: &Summary, elapsed: Duration, set_aside: u64, args: &Copy
     }
     if !summary.is_finished() {
         parts.push("stopped".into());
-        if args.recovery.checkpoint_dir.is_some() {
+        if args.recovery.checkpoint_dir.is_some() || args.reading.share {
             parts.push("the same command again resumes".into());
         }
     }

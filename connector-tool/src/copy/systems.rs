@@ -114,12 +114,12 @@ mod kafka {
         if let Some(numbers) = &reading.partitions {
             source = source.partitions(numbers.clone());
         }
-        if let Some(group) = &reading.group {
+        if let Some(group) = reading.reported_group() {
             source = source.group(group);
         }
         let source = source
             .start(reading.from.start())
-            .start_from_group(reading.from == Beginning::Group)
+            .start_from_group(reading.from == Beginning::Group && !reading.share)
             .skip_lost_records(skip_lost_records)
             .read_path(match reading.connecting.read_path {
                 None | Some(command_line::ReadPath::Auto) => ReadPath::Auto,

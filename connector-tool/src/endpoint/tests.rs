@@ -100,6 +100,7 @@ fn a_malformed_endpoint_is_refused_with_the_cause() {
         ("kafka://h/t?x", "KEY=VALUE"),
         ("kafka://u:p@h/t", NO_CREDENTIALS),
         ("kinesis://s?endpoint=http://u:p@h", NO_CREDENTIALS),
+        ("kinesis://s?lease_endpoint=http://u:p@h", NO_CREDENTIALS),
         ("kinesis://", "name is missing"),
         ("arn:aws:s3:::bucket", "ARN is like"),
         ("http://h/t", "http:// is unknown"),

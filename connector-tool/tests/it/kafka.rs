@@ -29,7 +29,7 @@ pub fn admin() -> AdminClient<DefaultClientContext> {
     config().create().unwrap()
 }
 
-fn consumer(group: &str) -> BaseConsumer {
+pub fn consumer(group: &str) -> BaseConsumer {
     let mut config = config();
     config
         .set("group.id", group)
@@ -129,7 +129,7 @@ impl Topic {
         self.read().iter().map(line).collect()
     }
 
-    fn at(&self, offset: Offset) -> TopicPartitionList {
+    pub fn at(&self, offset: Offset) -> TopicPartitionList {
         let mut list = TopicPartitionList::new();
         for partition in 0..self.partitions {
             list.add_partition_offset(&self.name, partition, offset)

@@ -39,4 +39,6 @@ mod resuming;
 mod runbook;
 #[cfg(all(feature = "kafka", feature = "kinesis", feature = "pulsar"))]
 mod seeking;
+#[cfg(all(feature = "kafka", feature = "kinesis"))]
+mod sharing;
 mod standby;

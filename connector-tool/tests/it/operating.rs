@@ -57,7 +57,7 @@ fn metrics_are_served_for_prometheus() {
 }
 
 /// Runs the binary on a terminal, and gives all that it showed.
-fn on_terminal(folder: &Folder, arguments: &str) -> String {
+pub fn on_terminal(folder: &Folder, arguments: &str) -> String {
     let spawn = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
     folder
         .shell(&format!(
