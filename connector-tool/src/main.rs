@@ -9,6 +9,8 @@ mod command_line;
 mod copy;
 mod endpoint;
 mod failure;
+#[cfg(feature = "manual")]
+mod manual;
 mod operate;
 mod terminal;
 
@@ -54,6 +56,10 @@ fn run(cli: Cli) -> Result<(), Failure> {
             Command::Inspect(args) => operate::inspect(args).await,
             Command::Seek(args) => operate::seek(*args).await,
             Command::Savepoint(args) => operate::savepoint(args).await,
+            #[cfg(feature = "manual")]
+            Command::Completions(args) => manual::completions(&args),
+            #[cfg(feature = "manual")]
+            Command::Man(args) => manual::man(&args),
         }
     });
     // A write to a pipe that nobody reads, or a name look-up, can't be interrupted.

@@ -8,40 +8,23 @@ use std::{
     time::Duration,
 };
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use connector_base::{
     ByteSize, Stop,
     config::{self, TimeFormat},
 };
 
 use super::{
+    help,
     operating::{InspectArgs, SavepointArgs, SeekArgs},
     values::{self, Beginning},
 };
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(5);
 
-const ENDPOINTS: &str = "\
-Endpoints:
-  kafka://HOST:9092[,HOST:9092]/TOPIC[,TOPIC]   or kafka://HOST:9092?pattern=REGEX
-  kinesis://STREAM[?region=R&endpoint=URL]      or a stream's ARN
-  pulsar://HOST:6650/[TENANT/NAMESPACE/]TOPIC   or pulsar+ssl://
-  PATH                                          a file, or as a source a folder
-  -                                             standard input or output
-
-  ?KEY=VALUE after a URL is a client setting for that endpoint alone.
-
-Examples:
-  connector copy logs/ merged.jsonl --time-field ts --max-drift 0s
-  connector copy kafka://localhost:9092/orders - --until latest --format records
-  connector copy kafka://localhost:9092/orders kinesis://orders --checkpoint-dir state
-  connector copy kafka://localhost:9092/orders kafka://localhost:9092/ledger --group billing --share --exactly-once billing
-
-The exit status is 0 for success, 1 for a failure and 2 for a wrong call.";
-
 /// Aligned, resumable copies between Kafka, Kinesis, Pulsar and files
 #[derive(Parser)]
-#[command(name = "connector", version)]
+#[command(name = "connector", version, after_help = help::OVERVIEW)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -68,16 +51,25 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Copy records from one or more sources to a sink
-    #[command(override_usage = "connector copy SOURCE... SINK [OPTIONS]", after_help = ENDPOINTS)]
+    #[command(override_usage = "connector copy SOURCE... SINK [OPTIONS]", after_help = help::COPY)]
     Copy(Box<CopyArgs>),
     /// List the checkpoints at a location, oldest first
     Checkpoints(CheckpointsArgs),
     /// Show the newest checkpoint's splits, steps and sinks. It is safe beside a running job
     Inspect(InspectArgs),
     /// Move where a stopped job's next run starts, keeping its state and its exactly-once id
+    #[command(after_help = help::SEEK)]
     Seek(Box<SeekArgs>),
     /// Copy the newest checkpoint to a savepoint, and print where. It is safe beside a running job
     Savepoint(SavepointArgs),
+    /// Print the script with which a shell completes commands and options
+    #[cfg(feature = "manual")]
+    #[command(after_help = help::COMPLETIONS)]
+    Completions(super::CompletionsArgs),
+    /// Print a man page, or write them all to a folder
+    #[cfg(feature = "manual")]
+    #[command(after_help = help::MAN)]
+    Man(super::ManArgs),
 }
 
 #[derive(Args)]
@@ -94,7 +86,7 @@ pub struct CheckpointsArgs {
 #[command(args_override_self = true)]
 pub struct CopyArgs {
     /// The sources, which are read together, and then the sink
-    #[arg(required = true, value_name = "ENDPOINT")]
+    #[arg(required = true, value_name = "ENDPOINT", value_hint = ValueHint::AnyPath)]
     pub endpoints: Vec<OsString>,
 
     #[command(flatten, next_help_heading = "Reading")]

@@ -1,6 +1,9 @@
 //! What the user types: the arguments, their values, and the tool's names for the library's settings.
 
 mod args;
+mod help;
+#[cfg(feature = "manual")]
+mod manual;
 mod operating;
 mod spelling;
 mod values;
@@ -8,6 +11,8 @@ mod values;
 #[cfg(feature = "kafka")]
 pub use args::ReadPath;
 pub use args::{CheckpointsArgs, Cli, Command, Connecting, CopyArgs, Reading};
+#[cfg(feature = "manual")]
+pub use manual::{CompletionsArgs, ManArgs};
 pub use operating::{InspectArgs, SavepointArgs, SeekArgs};
 pub use spelling::spell_setting;
 pub use values::Beginning;

@@ -22,6 +22,8 @@ mod kinesis;
 ))]
 mod lag;
 mod limits;
+#[cfg(feature = "manual")]
+mod manual;
 #[cfg(all(feature = "kafka", feature = "prometheus"))]
 mod monitoring;
 mod operating;
