@@ -1,7 +1,15 @@
 //! The `connector` command: aligned, resumable copies between streams and files.
 #![cfg_attr(
-    not(all(feature = "kafka", feature = "kinesis", feature = "pulsar")),
-    allow(dead_code, reason = "only a system's connector reads its settings")
+    not(all(
+        feature = "kafka",
+        feature = "kinesis",
+        feature = "pulsar",
+        feature = "schema"
+    )),
+    allow(
+        dead_code,
+        reason = "only the code behind a feature reads its settings"
+    )
 )]
 
 mod checkpoints;

@@ -17,6 +17,7 @@ use connector_base::{
 use super::{
     help,
     operating::{InspectArgs, SavepointArgs, SeekArgs},
+    schemas::Schemas,
     values::{self, Beginning},
 };
 
@@ -95,6 +96,8 @@ pub struct CopyArgs {
     pub time: EventTime,
     #[command(flatten, next_help_heading = "Writing")]
     pub writing: Writing,
+    #[command(flatten, next_help_heading = "Schemas")]
+    pub schemas: Schemas,
     #[command(flatten, next_help_heading = "Files")]
     pub files: Files,
     #[command(flatten, next_help_heading = "Checkpoints and faults")]
@@ -157,7 +160,7 @@ pub struct Connecting {
 
 #[derive(Args)]
 pub struct EventTime {
-    /// Event time is this field of a JSON value (a.b nests, a.0 indexes) [default: the record's timestamp]
+    /// Event time is this field of a value (a.b nests, a.0 indexes) [default: the record's timestamp]
     #[arg(long, value_name = "NAME")]
     pub time_field: Option<String>,
 
@@ -291,6 +294,19 @@ pub enum ReadPath {
     Direct,
     #[value(alias = "rdkafka")]
     Librdkafka,
+}
+
+impl CopyArgs {
+    /// Whether values are read in the registry's framing, and reach the sink as they are.
+    pub fn keeps_frames(&self) -> bool {
+        let schemas = &self.schemas;
+        schemas.schema_registry.is_some() && schemas.encode.is_none() && !schemas.decode
+    }
+
+    /// Whether values are read by their schemas, and so aren't JSON at the source.
+    pub fn reads_by_schema(&self) -> bool {
+        self.schemas.decode || self.keeps_frames()
+    }
 }
 
 impl Reading {

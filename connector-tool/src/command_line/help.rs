@@ -25,6 +25,9 @@ Examples:
   # Look at a topic, with keys, headers and timestamps.
   connector copy kafka://localhost:9092/orders - --until latest --format records
 
+  # Look at Avro or Protobuf as JSON.
+  connector copy kafka://localhost:9092/orders - --schema-registry http://localhost:8081 --decode
+
   # Follow a topic. The same command again resumes.
   connector copy kafka://localhost:9092/orders kinesis://orders --checkpoint-dir state
 

@@ -5,6 +5,7 @@ mod help;
 #[cfg(feature = "manual")]
 mod manual;
 mod operating;
+mod schemas;
 mod spelling;
 mod values;
 

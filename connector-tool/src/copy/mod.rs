@@ -2,13 +2,17 @@
 //!
 //! The `plan` has the endpoints, and `rules` checks the options against them. `systems` makes a source
 //! or a sink of each. A record then passes through `steps`, which give it its key or put it `aside`.
+//! `schemas` decodes it before those and encodes it after them, with the client from `registry`.
 
 mod aside;
 mod metrics;
 mod names;
 mod plan;
 mod progress;
+mod registry;
 mod rules;
+#[cfg(feature = "schema")]
+mod schemas;
 mod screen;
 mod steps;
 mod systems;
@@ -41,6 +45,7 @@ pub async fn run(args: CopyArgs, quiet: bool) -> Result<(), Failure> {
     let plan = Plan::new(&args)?;
     rules::check(&plan, &args)?;
     plan.check(&args)?;
+    let registry = registry::open(&args)?;
     let mut pipeline = configure(read(&plan, &args)?, &args);
     let screen = screen::terminal_at(&plan.sink);
     let sink = match screen {
@@ -61,7 +66,15 @@ pub async fn run(args: CopyArgs, quiet: bool) -> Result<(), Failure> {
     if let Some(aside) = aside.clone() {
         pipeline = pipeline.producer(|producer| aside.attach(producer));
     }
+    #[cfg(feature = "schema")]
+    {
+        pipeline = schemas::decode(pipeline, &args, registry.as_ref(), aside.clone())?;
+    }
     pipeline = steps::prepare(pipeline, &args, aside.clone());
+    #[cfg(feature = "schema")]
+    if let Some(registry) = &registry {
+        pipeline = schemas::encode(pipeline, &args, registry, aside.clone()).await?;
+    }
     if args.writing.keep_partitions && args.time.time_field.is_some() {
         pipeline = pipeline.map(steps::with_server_timestamp);
     }

@@ -37,6 +37,7 @@ pub fn check(args: &CopyArgs) -> Result<(), Failure> {
         ("--group", &args.reading.group),
         ("--member", &args.reading.member),
         ("--exactly-once", &args.writing.exactly_once),
+        ("--encode", &args.schemas.encode),
         ("--checkpoint-dir", &args.recovery.checkpoint_dir),
         ("--restore-from", &args.recovery.restore_from),
     ] {

@@ -18,6 +18,7 @@ pub fn check(plan: &Plan, args: &CopyArgs) -> Result<(), Failure> {
     check_sharing(plan, args)?;
     check_reading(plan, args)?;
     check_writing(plan, args)?;
+    check_schemas(plan, args)?;
     check_recovery(plan, args)
 }
 
@@ -101,6 +102,26 @@ fn check_writing(plan: &Plan, args: &CopyArgs) -> Result<(), Failure> {
         (writing.keep_partitions, matches!(sink, Some(System::Kafka | System::Pulsar)), "--keep-partitions", "a Kafka or Pulsar sink; in Kinesis, a record's key decides its shard"),
         (writing.aggregate, sink == Some(System::Kinesis), "--aggregate", "a Kinesis sink"),
         (args.files.watermarks, writes_records, "--watermarks", "--format records, and a file or - as the sink"),
+    ];
+    enforce(&rules)
+}
+
+fn check_schemas(plan: &Plan, args: &CopyArgs) -> Result<(), Failure> {
+    let schemas = &args.schemas;
+    let registry = schemas.schema_registry.is_some();
+    let mut sources = plan.sources.iter();
+    let only_pulsar = sources.all(|(_, source)| source.system() == Some(System::Pulsar));
+    let reads_binary = reads_streams(plan) || args.files.of_sources() == Format::Records;
+    let writes_binary = plan.sink.system().is_some() || args.files.of_sink() == Format::Records;
+    let uses_frames = writes_binary && args.time.time_field.is_some();
+    #[rustfmt::skip]
+    let rules = [
+        (registry || schemas.decode, cfg!(feature = "schema"), "reading or writing by a schema", "a build with the feature `schema`"),
+        (schemas.decode, registry || only_pulsar, "--decode", "--schema-registry, unless every source is Pulsar and has its own schemas"),
+        (args.keeps_frames(), uses_frames, "--schema-registry", "--decode or --encode"),
+        (args.reads_by_schema(), reads_binary, "reading by a schema", "a stream or --source-format records, since a line can't hold such a value; lines of JSON take --encode"),
+        (schemas.encode.is_some(), writes_binary, "--encode", "a stream to write or --sink-format records, since a line can't hold such a value"),
+        (args.writing.key_field.is_some(), !args.keeps_frames(), "--key-field", "JSON values: add --decode"),
     ];
     enforce(&rules)
 }

@@ -31,7 +31,11 @@ pub fn watermarks(args: &CopyArgs) -> Watermarks {
     }
 }
 
+/// `--time-field`, if the values are JSON at the source. Otherwise their decoder reads it.
 fn time_field(args: &CopyArgs) -> Option<JsonField> {
+    if args.reads_by_schema() {
+        return None;
+    }
     let field = JsonField::new(args.time.time_field.as_ref()?);
     Some(match &args.time.time_format {
         Some(format) => field.time_format(format.clone()),
@@ -89,7 +93,7 @@ pub fn with_server_timestamp(record: Record) -> Record {
     record.with_timestamp(time)
 }
 
-fn with_advice(error: Error) -> Error {
+pub fn with_advice(error: Error) -> Error {
     Error::new(
         error.kind(),
         format!("{error:#} (to set such records aside and go on, add --bad-records FILE)"),

@@ -107,6 +107,18 @@ impl Topic {
         producer.flush(PATIENCE).unwrap();
     }
 
+    /// Writes each value to its partition, with no key and the time of writing.
+    pub fn write_bytes(&self, values: impl IntoIterator<Item = (i32, Vec<u8>)>) {
+        let producer: BaseProducer = config().set("enable.idempotence", "true").create().unwrap();
+        for (partition, value) in values {
+            let record = BaseRecord::<(), _>::to(&self.name)
+                .partition(partition)
+                .payload(&value);
+            producer.send(record).map_err(|(error, _)| error).unwrap();
+        }
+        producer.flush(PATIENCE).unwrap();
+    }
+
     /// Every committed record.
     pub fn read(&self) -> Vec<OwnedMessage> {
         let consumer = consumer("unused");

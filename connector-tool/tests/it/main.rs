@@ -39,6 +39,8 @@ mod pulsar_soak;
 mod resuming;
 #[cfg(all(feature = "kafka", feature = "prometheus"))]
 mod runbook;
+#[cfg(all(feature = "kafka", feature = "pulsar", feature = "schema"))]
+mod schemas;
 #[cfg(all(feature = "kafka", feature = "kinesis", feature = "pulsar"))]
 mod seeking;
 #[cfg(all(feature = "kafka", feature = "kinesis"))]

@@ -1,0 +1,30 @@
+//! The options for values that have schemas. The doc comments here are the text of `--help`.
+
+use clap::Args;
+
+#[derive(Args)]
+pub struct Schemas {
+    /// A registry with Confluent's API, for Avro, Protobuf and JSON Schema. user:password@ in the URL logs in
+    #[arg(long, value_name = "URL")]
+    pub schema_registry: Option<String>,
+
+    /// Turn values into JSON by their schemas, before --time-field and --key-field are read. With no registry, by Pulsar's own
+    #[arg(long)]
+    pub decode: bool,
+
+    /// Write JSON values in the latest schema of this subject
+    #[arg(long, value_name = "SUBJECT", requires = "schema_registry", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub encode: Option<String>,
+
+    /// The Protobuf message that --encode writes, like shop.Order [default: the schema's first]
+    #[arg(long, value_name = "NAME", requires = "encode")]
+    pub encode_message: Option<String>,
+
+    /// A file for the registry's client: ca_file, certificate_file, key_file or token_file; may repeat
+    #[arg(long, value_name = "KEY=VALUE", requires = "schema_registry")]
+    pub registry_option: Vec<String>,
+
+    /// Take an id that the registry lacks for a bad record, even if it has known none so far
+    #[arg(long, requires = "schema_registry")]
+    pub allow_unknown_ids: bool,
+}
