@@ -16,7 +16,19 @@ const NO_CREDENTIALS: &str = "a URL can't hold a user name or password";
 pub enum Endpoint {
     /// A file, a folder, or `-`.
     Path(PathBuf),
+    S3(S3Location),
     Stream(Stream),
+}
+
+/// The objects below a prefix in S3, or one object.
+#[derive(Debug, PartialEq)]
+pub struct S3Location {
+    /// `s3://BUCKET/PREFIX` as it was typed, with its final `/` if it has one.
+    place: String,
+    /// The settings after the `?`, still encoded, for the connector to check.
+    query: String,
+    /// The name in checkpoints, if the user chose one.
+    name: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -105,10 +117,11 @@ impl Endpoint {
             ("kafka", _) => System::Kafka,
             ("kinesis", _) => System::Kinesis,
             ("pulsar" | "pulsar+ssl", _) => System::Pulsar,
+            ("s3", Some(rest)) => return S3Location::parse(rest).map(Self::S3),
             ("file", Some(path)) => return Ok(Self::Path(decode(path)?.into())),
             (_, Some(_)) => {
                 return Err(format!(
-                    "the scheme {scheme:.20}:// is unknown; use kafka://, kinesis://, pulsar://, pulsar+ssl:// or a path"
+                    "the scheme {scheme:.20}:// is unknown; use kafka://, kinesis://, pulsar://, pulsar+ssl://, s3:// or a path"
                 ));
             }
             (_, None) => return Ok(Self::Path(argument.into())),
@@ -124,13 +137,22 @@ impl Endpoint {
 
     pub fn system(&self) -> Option<System> {
         match self {
-            Self::Path(_) => None,
+            Self::Path(_) | Self::S3(_) => None,
             Self::Stream(stream) => Some(stream.system),
         }
     }
 
     pub fn is_standard(&self) -> bool {
         matches!(self, Self::Path(path) if path.as_os_str() == "-")
+    }
+
+    /// Whether it ends in `/`, which makes a sink one of rolling files.
+    pub fn is_folder(&self) -> bool {
+        match self {
+            Self::Path(path) => path.to_string_lossy().ends_with(std::path::is_separator),
+            Self::S3(location) => location.place.ends_with('/'),
+            Self::Stream(_) => false,
+        }
     }
 
     /// The source's name in checkpoints, messages and metrics. It doesn't depend on the working
@@ -147,8 +169,43 @@ impl Endpoint {
                 let absolute = canonical.or_else(|| std::path::absolute(path).ok());
                 absolute.as_ref().unwrap_or(path).display().to_string()
             }
+            Self::S3(location) => match &location.name {
+                Some(name) => name.clone(),
+                None => location.prefix().to_owned(),
+            },
             Self::Stream(stream) => stream.name.clone().unwrap_or_else(|| stream.default_name()),
         }
+    }
+}
+
+impl S3Location {
+    fn parse(rest: &str) -> Result<Self, String> {
+        check_location(&format!("s3://{rest}"))?;
+        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
+        if place.is_empty() || place.starts_with('/') {
+            return Err("the bucket is missing; the form is s3://bucket/prefix/".into());
+        }
+        let name = parse_query(query)?.take("name");
+        let pairs = query.split('&');
+        let settings: Vec<_> = pairs.filter(|pair| !pair.starts_with("name=")).collect();
+        Ok(Self {
+            place: format!("s3://{place}"),
+            query: settings.join("&"),
+            name,
+        })
+    }
+
+    /// `s3://BUCKET/PREFIX`, with no final `/`.
+    pub fn prefix(&self) -> &str {
+        self.place.trim_end_matches('/')
+    }
+
+    /// The location as the connector takes it.
+    pub fn url(&self) -> String {
+        if self.query.is_empty() {
+            return self.place.clone();
+        }
+        format!("{}?{}", self.place, self.query)
     }
 }
 
@@ -221,7 +278,7 @@ impl Stream {
     }
 }
 
-/// Refuses a checkpoint location that would put a secret in messages and listings.
+/// Refuses a location of checkpoints or objects that would put a secret in messages and listings.
 pub fn check_location(location: &str) -> Result<(), String> {
     let mut authorities = location
         .split("://")

@@ -4,7 +4,8 @@
         feature = "kafka",
         feature = "kinesis",
         feature = "pulsar",
-        feature = "schema"
+        feature = "parquet",
+        feature = "s3"
     )),
     allow(
         dead_code,

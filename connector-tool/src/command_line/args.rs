@@ -17,6 +17,7 @@ use connector_base::{
 use super::{
     help,
     operating::{InspectArgs, SavepointArgs, SeekArgs},
+    rolling::Rolling,
     schemas::Schemas,
     values::{self, Beginning},
 };
@@ -100,6 +101,11 @@ pub struct CopyArgs {
     pub schemas: Schemas,
     #[command(flatten, next_help_heading = "Files")]
     pub files: Files,
+    #[command(
+        flatten,
+        next_help_heading = "Rolling files, for a sink that ends in /"
+    )]
+    pub rolling: Rolling,
     #[command(flatten, next_help_heading = "Checkpoints and faults")]
     pub recovery: Recovery,
 
@@ -231,8 +237,8 @@ pub struct Files {
     pub source_format: Option<Format>,
 
     /// The format of the sink alone
-    #[arg(long, value_name = "FORMAT", hide_possible_values = true)]
-    pub sink_format: Option<Format>,
+    #[arg(long, value_name = "FORMAT")]
+    pub sink_format: Option<SinkFormat>,
 
     /// With the records format, also write {"watermark":MILLIS} lines
     #[arg(long)]
@@ -288,6 +294,13 @@ pub enum Format {
     Records,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum SinkFormat {
+    Lines,
+    Records,
+    Parquet,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum ReadPath {
     Auto,
@@ -300,7 +313,10 @@ impl CopyArgs {
     /// Whether values are read in the registry's framing, and reach the sink as they are.
     pub fn keeps_frames(&self) -> bool {
         let schemas = &self.schemas;
-        schemas.schema_registry.is_some() && schemas.encode.is_none() && !schemas.decode
+        let needs_json = schemas.encode.is_some() || self.rolling.schema.is_some();
+        // Parquet is made straight from the framed value, so `--decode` changes nothing for it.
+        let shows_json = schemas.decode && !self.files.is_parquet();
+        schemas.schema_registry.is_some() && !needs_json && !shows_json
     }
 
     /// Whether values are read by their schemas, and so aren't JSON at the source.
@@ -327,8 +343,17 @@ impl Files {
         self.source_format.unwrap_or(self.format).into()
     }
 
+    /// What a line of the sink holds, unless it [is Parquet](Self::is_parquet).
     pub fn of_sink(&self) -> connector_file::Format {
-        self.sink_format.unwrap_or(self.format).into()
+        match self.sink_format {
+            Some(SinkFormat::Lines) => connector_file::Format::Lines,
+            Some(SinkFormat::Records) => connector_file::Format::Records,
+            Some(SinkFormat::Parquet) | None => self.format.into(),
+        }
+    }
+
+    pub fn is_parquet(&self) -> bool {
+        self.sink_format == Some(SinkFormat::Parquet)
     }
 }
 

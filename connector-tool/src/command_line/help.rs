@@ -14,8 +14,10 @@ Endpoints:
   kinesis://STREAM[?region=R&endpoint=URL]      or a stream's ARN
   pulsar://HOST:6650/[TENANT/NAMESPACE/]TOPIC   or pulsar+ssl://
   PATH                                          a file, or as a source a folder
+  s3://BUCKET/PREFIX/[?region=R&endpoint=URL]   like a folder
   -                                             standard input or output
 
+  A sink that ends in / gets rolling files, each of which appears when it is whole.
   ?KEY=VALUE after a URL is a client setting for that endpoint alone.
 
 Examples:
@@ -30,6 +32,10 @@ Examples:
 
   # Follow a topic. The same command again resumes.
   connector copy kafka://localhost:9092/orders kinesis://orders --checkpoint-dir state
+
+  # Archive Avro as hourly Parquet, each record exactly once.
+  connector copy kafka://localhost:9092/orders s3://acme/orders/ --checkpoint-dir state \\
+      --schema-registry http://localhost:8081 --sink-format parquet --bucket dt=%F/hour=%H
 
   # Run this several times: the copies divide the partitions, and write each record once.
   connector copy kafka://localhost:9092/orders kafka://localhost:9092/ledger \\

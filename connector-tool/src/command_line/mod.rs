@@ -5,6 +5,7 @@ mod help;
 #[cfg(feature = "manual")]
 mod manual;
 mod operating;
+mod rolling;
 mod schemas;
 mod spelling;
 mod values;
@@ -15,5 +16,7 @@ pub use args::{CheckpointsArgs, Cli, Command, Connecting, CopyArgs, Reading};
 #[cfg(feature = "manual")]
 pub use manual::{CompletionsArgs, ManArgs};
 pub use operating::{InspectArgs, SavepointArgs, SeekArgs};
+#[cfg(feature = "parquet")]
+pub use rolling::Compression;
 pub use spelling::spell_setting;
 pub use values::Beginning;

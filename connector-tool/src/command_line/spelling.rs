@@ -23,6 +23,9 @@ const RENAMED: [(&str, &str); 11] = [
     ("subscription", "group"),
 ];
 
+/// The options of a URL that share their name with a flag that means something else.
+const ONLY_IN_URLS: [&str; 1] = ["schema"];
+
 /// What would end a value in an endpoint's URL, or be decoded in it.
 const RESERVED: &AsciiSet = &CONTROLS.add(b'&').add(b'%').add(b' ');
 
@@ -31,6 +34,7 @@ pub fn spell_setting(setting: &Setting) -> Option<String> {
     let name = setting.name();
     let flag = match RENAMED.iter().find(|(library, _)| *library == name) {
         Some((_, flag)) => Some((*flag).to_owned()),
+        None if ONLY_IN_URLS.contains(&name) => None,
         None => Some(name.replace('_', "-")).filter(|flag| is_flag(flag)),
     };
     match (flag, setting.advised_value()) {
@@ -71,6 +75,7 @@ mod tests {
                 "--read-path auto",
             ),
             (Setting::new("idle_after"), "--idle-timeout"),
+            (Setting::option("schema"), "?schema=... in the URL"),
             (Setting::option("ca_file"), "?ca_file=... in the URL"),
             (
                 Setting::new("name").value("kafka://h:1?pattern=a&b"),

@@ -1,7 +1,9 @@
 //! `connector copy`: a [`Pipeline`] made from the arguments.
 //!
 //! The `plan` has the endpoints, and `rules` checks the options against them. `systems` makes a source
-//! or a sink of each. A record then passes through `steps`, which give it its key or put it `aside`.
+//! or a sink of each, and `rolling` that of a folder.
+//!
+//! A record then passes through `steps`, which give it its key or put it `aside`.
 //! `schemas` decodes it before those and encodes it after them, with the client from `registry`.
 
 mod aside;
@@ -10,6 +12,7 @@ mod names;
 mod plan;
 mod progress;
 mod registry;
+mod rolling;
 mod rules;
 #[cfg(feature = "schema")]
 mod schemas;
@@ -50,6 +53,7 @@ pub async fn run(args: CopyArgs, quiet: bool) -> Result<(), Failure> {
     let screen = screen::terminal_at(&plan.sink);
     let sink = match screen {
         Some(path) => Box::new(FileSink::new(path).watermarks(args.files.watermarks)),
+        None if plan.sink.is_folder() => rolling::sink(&plan.sink, &args, registry.as_ref())?,
         None => systems::sink(&plan.sink, &args)?,
     };
     if let Some(address) = &args.metrics_addr {

@@ -29,6 +29,15 @@ pub fn check(args: &CopyArgs) -> Result<(), Failure> {
                     ));
                 }
             }
+            Ok(Endpoint::S3(location)) => {
+                let names = [location.prefix().to_owned(), Endpoint::S3(location).name()];
+                if names.iter().any(|name| secret_in(name).is_some()) {
+                    return usage(format!(
+                        "endpoint {number} seems to have a secret in a name: set \
+                         AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+                    ));
+                }
+            }
             // The plan reports a malformed endpoint, without quoting it.
             _ => {}
         }

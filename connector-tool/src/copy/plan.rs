@@ -80,10 +80,18 @@ impl Plan {
         }) {
             return usage("--bad-records needs a file of its own");
         }
+        if self.sink.is_folder() && is_checkpoint_location(&self.sink, args) {
+            return usage(
+                "--checkpoint-dir needs a folder of its own, apart from the sink's files",
+            );
+        }
         for (name, source) in &self.sources {
             let is_same = match (source, &self.sink) {
                 (Endpoint::Stream(source), Endpoint::Stream(sink)) => source.includes(sink),
-                (Endpoint::Path(path), _) => path.is_file() && *name == sink,
+                (Endpoint::Path(path), _) => {
+                    let is_stored = path.is_file() || path.is_dir();
+                    is_stored && *name == sink
+                }
                 _ => false,
             };
             // A bounded read of a stream ends before what is appended to it.
@@ -154,7 +162,7 @@ impl Plan {
         let sink = match &self.sink {
             _ if self.sink.is_standard() => Some(Path::new("/dev/stdout")),
             Endpoint::Path(path) => Some(path.as_path()),
-            Endpoint::Stream(_) => None,
+            Endpoint::S3(_) | Endpoint::Stream(_) => None,
         };
         let checkpoints = checkpoint_folder(args);
         let bad = args.recovery.bad_records.as_deref();
@@ -187,6 +195,15 @@ fn checkpoint_folder(args: &CopyArgs) -> Option<&Path> {
     Some(Path::new(
         location.strip_prefix("file://").unwrap_or(location),
     ))
+}
+
+fn is_checkpoint_location(folder: &Endpoint, args: &CopyArgs) -> bool {
+    let Some(location) = &args.recovery.checkpoint_dir else {
+        return false;
+    };
+    // Paths are equal with or without a final slash.
+    Endpoint::parse(location.as_ref())
+        .is_ok_and(|location| Path::new(&location.name()) == Path::new(&folder.name()))
 }
 
 /// Whether the file starts with anything but a record that was set aside, whole or cut off.

@@ -7,7 +7,7 @@ use connector_file::Format;
 use super::plan::Plan;
 use crate::{
     command_line::{Beginning, CopyArgs},
-    endpoint::{self, System},
+    endpoint::{self, Endpoint, System},
     failure::{Failure, usage},
 };
 
@@ -18,6 +18,7 @@ pub fn check(plan: &Plan, args: &CopyArgs) -> Result<(), Failure> {
     check_sharing(plan, args)?;
     check_reading(plan, args)?;
     check_writing(plan, args)?;
+    check_rolling(plan, args)?;
     check_schemas(plan, args)?;
     check_recovery(plan, args)
 }
@@ -92,7 +93,8 @@ fn check_reading(plan: &Plan, args: &CopyArgs) -> Result<(), Failure> {
 fn check_writing(plan: &Plan, args: &CopyArgs) -> Result<(), Failure> {
     let writing = &args.writing;
     let sink = plan.sink.system();
-    let writes_records = sink.is_none() && args.files.of_sink() == Format::Records;
+    let is_one_file = sink.is_none() && !plan.sink.is_folder();
+    let writes_records = is_one_file && args.files.of_sink() == Format::Records;
     #[rustfmt::skip]
     let rules = [
         (!writing.sink_option.is_empty(), sink.is_some(), "--sink-option", "a sink that isn't a file"),
@@ -106,22 +108,48 @@ fn check_writing(plan: &Plan, args: &CopyArgs) -> Result<(), Failure> {
     enforce(&rules)
 }
 
+fn check_rolling(plan: &Plan, args: &CopyArgs) -> Result<(), Failure> {
+    let rolling = &args.rolling;
+    let rolls = plan.sink.is_folder();
+    let is_in_s3 = matches!(plan.sink, Endpoint::S3(_));
+    let parquet = args.files.is_parquet();
+    let has_schema_file = rolling.schema.is_some();
+    let folder = "a sink that ends in /, like lake/ or s3://bucket/prefix/";
+    #[rustfmt::skip]
+    let rules = [
+        (is_in_s3, cfg!(feature = "s3"), "an s3:// sink", "a build with the feature `s3`"),
+        (rolling.bucket.is_some(), rolls, "--bucket", folder),
+        (rolling.roll_size.is_some(), rolls, "--roll-size", folder),
+        (rolling.roll_age.is_some(), rolls, "--roll-age", folder),
+        (rolling.open_files.is_some(), rolls, "--open-files", folder),
+        (rolling.bucket.is_some(), has_times(plan, args), "--bucket", "--time-field, since a line has no time of its own"),
+        (parquet, rolls, "--sink-format parquet", folder),
+        (has_schema_file, parquet, "--schema", "--sink-format parquet"),
+        (rolling.origin_columns, parquet, "--origin-columns", "--sink-format parquet"),
+        (rolling.compression.is_some(), parquet, "--compression", "--sink-format parquet"),
+    ];
+    enforce(&rules)
+}
+
 fn check_schemas(plan: &Plan, args: &CopyArgs) -> Result<(), Failure> {
     let schemas = &args.schemas;
     let registry = schemas.schema_registry.is_some();
     let mut sources = plan.sources.iter();
     let only_pulsar = sources.all(|(_, source)| source.system() == Some(System::Pulsar));
     let reads_binary = reads_streams(plan) || args.files.of_sources() == Format::Records;
-    let writes_binary = plan.sink.system().is_some() || args.files.of_sink() == Format::Records;
-    let uses_frames = writes_binary && args.time.time_field.is_some();
+    let parquet = args.files.is_parquet();
+    let writes_binary =
+        parquet || plan.sink.system().is_some() || args.files.of_sink() == Format::Records;
+    let uses_frames = parquet || (writes_binary && args.time.time_field.is_some());
     #[rustfmt::skip]
     let rules = [
         (registry || schemas.decode, cfg!(feature = "schema"), "reading or writing by a schema", "a build with the feature `schema`"),
         (schemas.decode, registry || only_pulsar, "--decode", "--schema-registry, unless every source is Pulsar and has its own schemas"),
-        (args.keeps_frames(), uses_frames, "--schema-registry", "--decode or --encode"),
-        (args.reads_by_schema(), reads_binary, "reading by a schema", "a stream or --source-format records, since a line can't hold such a value; lines of JSON take --encode"),
+        (args.keeps_frames(), uses_frames, "--schema-registry", "--decode, --encode or --sink-format parquet"),
+        (registry && args.rolling.schema.is_some(), schemas.decode, "--schema-registry with --schema", "--decode, since --schema is for JSON values"),
+        (args.reads_by_schema(), reads_binary, "reading by a schema", "a stream or --source-format records, since a line can't hold such a value; lines of JSON take --encode or --schema"),
         (schemas.encode.is_some(), writes_binary, "--encode", "a stream to write or --sink-format records, since a line can't hold such a value"),
-        (args.writing.key_field.is_some(), !args.keeps_frames(), "--key-field", "JSON values: add --decode"),
+        (args.writing.key_field.is_some(), !args.keeps_frames(), "--key-field", "JSON values: add --decode, and for Parquet --schema FILE"),
     ];
     enforce(&rules)
 }

@@ -7,7 +7,7 @@ use connector_file::{FileGroup, FileSink, FileSource};
 
 use crate::{
     command_line::{CopyArgs, Reading},
-    endpoint::{Endpoint, Stream},
+    endpoint::{Endpoint, S3Location, Stream},
     failure::{Failure, usage},
 };
 
@@ -20,6 +20,7 @@ pub fn source(
 ) -> Result<AnySource, Failure> {
     let stream = match endpoint {
         Endpoint::Stream(stream) => stream,
+        Endpoint::S3(location) => return s3_source(location, args),
         Endpoint::Path(path) => {
             let mut source = FileSource::new(path).format(args.files.of_sources());
             if let Some(limit) = args.files.line_limit {
@@ -38,6 +39,23 @@ pub fn source(
         }
     };
     stream_source(stream, &args.reading, args.recovery.skip_lost_records)
+}
+
+#[cfg(feature = "s3")]
+fn s3_source(location: &S3Location, args: &CopyArgs) -> Result<AnySource, Failure> {
+    let mut source = connector_file::S3Source::new(location.url())
+        .format(args.files.of_sources())
+        .skip_lost_records(args.recovery.skip_lost_records)
+        .keep_bad_lines(args.recovery.bad_records.is_some());
+    if let Some(limit) = args.files.line_limit {
+        source = source.line_limit(limit);
+    }
+    Ok(source.into())
+}
+
+#[cfg(not(feature = "s3"))]
+fn s3_source(_location: &S3Location, _args: &CopyArgs) -> Result<AnySource, Failure> {
+    usage("this build has no s3:// endpoints; build it with the feature `s3`")
 }
 
 pub fn stream_source(
@@ -66,6 +84,7 @@ pub fn stream_source(
 pub fn sink(endpoint: &Endpoint, args: &CopyArgs) -> Result<Box<dyn Sink>, Failure> {
     let stream = match endpoint {
         Endpoint::Stream(stream) => stream,
+        Endpoint::S3(_) => return usage("a sink in S3 is rolling files, so end its prefix with /"),
         Endpoint::Path(path) => {
             let sink = FileSink::new(path).format(args.files.of_sink());
             return Ok(Box::new(sink.watermarks(args.files.watermarks)));

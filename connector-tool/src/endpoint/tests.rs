@@ -82,6 +82,8 @@ fn a_name_ignores_order_and_settings() {
             "kinesis://s?region=r",
         ),
         (ARN, ARN),
+        ("S3://b/p/?region=r", "s3://b/p"),
+        ("s3://b/p?name=old&region=r", "old"),
         ("-", "stdin"),
     ] {
         assert_eq!(parse(text).unwrap().name(), name);
@@ -101,6 +103,8 @@ fn a_malformed_endpoint_is_refused_with_the_cause() {
         ("kafka://u:p@h/t", NO_CREDENTIALS),
         ("kinesis://s?endpoint=http://u:p@h", NO_CREDENTIALS),
         ("kinesis://s?lease_endpoint=http://u:p@h", NO_CREDENTIALS),
+        ("s3://u:p/q@b/", NO_CREDENTIALS),
+        ("s3:///p/", "bucket is missing"),
         ("kinesis://", "name is missing"),
         ("arn:aws:s3:::bucket", "ARN is like"),
         ("http://h/t", "http:// is unknown"),

@@ -49,6 +49,7 @@ pub async fn seek(args: SeekArgs) -> Result<(), Failure> {
         seek = match &source {
             _ if source.is_standard() => return usage("standard input can't be moved by a seek"),
             Endpoint::Path(path) => seek.source(name, FileSource::new(path)),
+            Endpoint::S3(_) => return usage("objects in S3 can't be moved by a seek"),
             Endpoint::Stream(stream) => {
                 seek.source(name, copy::stream_source(stream, &reading, false)?)
             }

@@ -37,6 +37,13 @@ mod pulsar;
 #[cfg(all(feature = "kafka", feature = "pulsar"))]
 mod pulsar_soak;
 mod resuming;
+#[cfg(all(
+    feature = "kafka",
+    feature = "parquet",
+    feature = "pulsar",
+    feature = "s3"
+))]
+mod rolling;
 #[cfg(all(feature = "kafka", feature = "prometheus"))]
 mod runbook;
 #[cfg(all(feature = "kafka", feature = "pulsar", feature = "schema"))]

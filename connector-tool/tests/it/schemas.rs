@@ -26,7 +26,7 @@ pub fn python(packages: &[&str], path: &str) -> Program {
 }
 
 /// The reply to each request. They share one start of Python, which is slow.
-pub fn peer<const N: usize>(requests: [Value; N]) -> [Value; N] {
+fn peer<const N: usize>(requests: [Value; N]) -> [Value; N] {
     let program = python(&PACKAGES, "connector-schema/tests/it/programs/peer.py");
     let output = program.run_with_input([""; 0], &serde_json::to_vec(&requests[..]).unwrap());
     let replies = output.lines().rfind(|line| line.starts_with('['));
@@ -40,7 +40,7 @@ pub fn from_hex(digits: &str) -> Vec<u8> {
 }
 
 /// The values that the peer has written.
-pub fn values_in(reply: &Value) -> Vec<Vec<u8>> {
+fn values_in(reply: &Value) -> Vec<Vec<u8>> {
     let values = reply.as_array().unwrap().iter();
     values
         .map(|value| from_hex(value.as_str().unwrap()))
