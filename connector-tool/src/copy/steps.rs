@@ -1,6 +1,9 @@
 //! What is done to each record on its way.
 
-use connector_base::{Bytes, Error, JsonField, Pipeline, Record, Result, Watermarks};
+use connector_base::{
+    Bytes, Error, JsonField, Pipeline, Record, Result, Timestamp, Watermarks, async_trait,
+    decode::{Decoder, Fetched},
+};
 use connector_file::{FilePosition, FileSource};
 
 use super::aside::Aside;
@@ -20,14 +23,36 @@ pub fn watermarks(args: &CopyArgs) -> Watermarks {
     }
     match time_field(args) {
         None => watermarks,
-        // A record may be fetched twice, so it is set aside later, when its turn comes.
-        Some(field) if args.recovery.bad_records.is_some() => {
-            watermarks.event_time(move |record| {
-                let time = field.time(record).ok().flatten();
-                Ok(time.filter(|_| FileSource::bad_line(record).is_none()))
-            })
+        Some(field) => watermarks.time_from(TimeField {
+            field,
+            sets_aside: args.recovery.bad_records.is_some(),
+        }),
+    }
+}
+
+/// Reads `--time-field`.
+struct TimeField {
+    field: JsonField,
+    sets_aside: bool,
+}
+
+#[async_trait]
+impl Decoder for TimeField {
+    type Output = ();
+    type Prepared = ();
+
+    async fn prepare(&self, _: &Fetched<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    fn decode(&self, _: &mut (), record: &Record) -> Result<((), Option<Timestamp>)> {
+        let time = self.field.time(record);
+        if !self.sets_aside {
+            return Ok(((), time.map_err(with_advice)?));
         }
-        Some(field) => watermarks.event_time(move |record| field.time(record).map_err(with_advice)),
+        // A record may be fetched twice, so it is set aside later, when its turn comes.
+        let time = time.ok().flatten();
+        Ok(((), time.filter(|_| FileSource::bad_line(record).is_none())))
     }
 }
 
