@@ -29,6 +29,9 @@ mod kafka {}
 #[doc = include_str!("kinesis.md")]
 mod kinesis {}
 
+#[doc = include_str!("lake.md")]
+mod lake {}
+
 #[doc = include_str!("metrics.md")]
 mod metrics {}
 
@@ -55,6 +58,9 @@ mod testing {}
 
 #[doc = include_str!("timely.md")]
 mod timely {}
+
+#[doc = include_str!("tutorial.md")]
+mod tutorial {}
 
 #[doc = include_str!("writing-a-connector.md")]
 mod writing_a_connector {}
