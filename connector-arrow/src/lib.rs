@@ -3,6 +3,29 @@
 //! [`Columns`] says how a record becomes a row. An [`ArrowReader`] gives a reader's records as record
 //! batches, and [`Parquet`] is a format for the [`RollingSink`].
 //!
+//! This program writes a JSON value as a row of a Parquet file:
+//!
+//! ```
+//! use connector_arrow::base::{Producer, Record, Result};
+//! use connector_arrow::{Columns, Parquet, RollingSink};
+//!
+//! const ROW: &str =
+//!     r#"{"type": "record", "name": "Row", "fields": [{"name": "id", "type": "long"}]}"#;
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<()> {
+//!     let folder = tempfile::tempdir()?;
+//!     let sink = RollingSink::new(folder.path()).format(Parquet::new(Columns::json(ROW)?));
+//!     let producer = Producer::builder(sink).open().await?;
+//!     producer.send(Record::new(r#"{"id": 7}"#)).await?;
+//!     producer.close().await?;
+//!
+//!     let mut files = std::fs::read_dir(folder.path())?.flatten();
+//!     assert!(files.any(|file| file.path().extension() == Some("parquet".as_ref())));
+//!     Ok(())
+//! }
+//! ```
+//!
 //! Avro is always there. The cargo features `protobuf` and `json-schema` add the registry's other two
 //! kinds of schema, and `s3` adds `s3://` locations.
 

@@ -3,6 +3,29 @@
 //! This crate names no system. Each connector, such as `connector-kafka`, adds a source and a sink,
 //! and re-exports this crate as `base`.
 //!
+//! This program squares the numbers in a file, with the source and the sink of `connector-file`:
+//!
+//! ```
+//! use connector_base::{Pipeline, Record, Result};
+//! use connector_file::{FileSink, FileSource};
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<()> {
+//!     let folder = tempfile::tempdir()?;
+//!     let numbers = folder.path().join("numbers");
+//!     let squares = folder.path().join("squares");
+//!     std::fs::write(&numbers, "1\n2\n3\n")?;
+//!
+//!     Pipeline::new(FileSource::new(&numbers))
+//!         .try_map(|record| record.json::<u64>())
+//!         .map(|number| Record::new((number * number).to_string()))
+//!         .run(FileSink::new(&squares))
+//!         .await?;
+//!     assert_eq!(std::fs::read_to_string(squares)?, "1\n4\n9\n");
+//!     Ok(())
+//! }
+//! ```
+//!
 //! | To | Start at |
 //! |---|---|
 //! | Read, process, write and checkpoint in one call | [`Pipeline`] |

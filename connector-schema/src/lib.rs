@@ -1,5 +1,33 @@
 //! Avro, Protobuf and JSON Schema under a schema registry, for stream connectors.
 //!
+//! This program registers a schema at `url`, writes a value in it, and reads that back. It needs the
+//! cargo feature `avro`.
+//!
+//! ```
+//! use connector_schema::base::Result;
+//! use connector_schema::{Definition, Encoder, Format, Registry, unframe};
+//!
+//! const ORDER: &str =
+//!     r#"{"type": "record", "name": "Order", "fields": [{"name": "cents", "type": "long"}]}"#;
+//!
+//! # #[cfg(not(feature = "avro"))] fn main() {}
+//! # #[cfg(feature = "avro")]
+//! #[tokio::main]
+//! async fn main() -> Result<()> {
+//! #   let url = connector_testing::SchemaRegistry::shared().url();
+//!     let registry = Registry::new(url)?;
+//!     let definition = Definition::new(Format::Avro, ORDER);
+//!     let schema = registry.register("prices-value", &definition).await?;
+//!     let value = Encoder::new(schema).encode_json(br#"{"cents": 250}"#)?;
+//!
+//!     let (id, body) = unframe(&value)?;
+//!     let mut json = Vec::new();
+//!     registry.schema(id).await?.to_json(body, &mut json)?;
+//!     assert_eq!(json, br#"{"cents":250}"#);
+//!     Ok(())
+//! }
+//! ```
+//!
 //! | To | Start at |
 //! |---|---|
 //! | Reach a registry with Confluent's API | [`Registry`] |
