@@ -1,4 +1,4 @@
-//! The README's program with files alone: ADDRESS INPUT OUTPUT CHECKPOINTS.
+//! An aligned copy with files alone: ADDRESS INPUT OUTPUT CHECKPOINTS.
 
 use connector_file::{
     FileSink, FileSource,

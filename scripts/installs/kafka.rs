@@ -1,4 +1,4 @@
-//! The README's program with Kafka alone: ADDRESS INPUT OUTPUT CHECKPOINTS.
+//! An aligned copy with Kafka alone: ADDRESS INPUT OUTPUT CHECKPOINTS.
 
 use connector_kafka::{
     KafkaSink, KafkaSource,

@@ -1,4 +1,4 @@
-//! The README's program with Kinesis alone: ADDRESS INPUT OUTPUT CHECKPOINTS.
+//! An aligned copy with Kinesis alone: ADDRESS INPUT OUTPUT CHECKPOINTS.
 
 use connector_kinesis::{
     KinesisSink, KinesisSource,

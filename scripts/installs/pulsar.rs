@@ -1,4 +1,4 @@
-//! The README's program with Pulsar alone: ADDRESS INPUT OUTPUT CHECKPOINTS.
+//! An aligned copy with Pulsar alone: ADDRESS INPUT OUTPUT CHECKPOINTS.
 
 use connector_pulsar::{
     PulsarSink, PulsarSource,
