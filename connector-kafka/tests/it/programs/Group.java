@@ -23,7 +23,7 @@ import org.apache.kafka.common.serialization.StringDeserializer;
  * Java's side of a consumer group.
  *
  * <p>{@code describe ADDRESS GROUP} prints what kafka-consumer-groups.sh shows, from the same calls.
- * {@code expel ADDRESS GROUP} removes every member.
+ * {@code expel ADDRESS GROUP} removes every member once it gets a line of input.
  * {@code consume ADDRESS GROUP TOPIC} is a member that prints values until it gets a line of input.
  */
 public class Group {
@@ -31,9 +31,7 @@ public class Group {
         if (args[0].equals("describe")) {
             describe(args[1], args[2]);
         } else if (args[0].equals("expel")) {
-            try (Admin admin = Admin.create(Map.<String, Object>of("bootstrap.servers", args[1]))) {
-                admin.removeMembersFromConsumerGroup(args[2], new RemoveMembersFromConsumerGroupOptions()).all().get();
-            }
+            expel(args[1], args[2]);
         } else {
             consume(args[1], args[2], args[3]);
         }
@@ -53,6 +51,15 @@ public class Group {
                     System.out.println(partition + " " + lag + " " + member.consumerId());
                 }
             }
+        }
+    }
+
+    private static void expel(String address, String name) throws ExecutionException, InterruptedException, IOException {
+        try (Admin admin = Admin.create(Map.<String, Object>of("bootstrap.servers", address))) {
+            admin.describeConsumerGroups(List.of(name)).all().get();
+            System.out.println("ready");
+            System.in.read();
+            admin.removeMembersFromConsumerGroup(name, new RemoveMembersFromConsumerGroupOptions()).all().get();
         }
     }
 

@@ -6,7 +6,7 @@ use rdkafka::{Offset, consumer::Consumer, producer::Producer};
 use tokio::task::block_in_place;
 
 use super::{
-    java::program,
+    java::Java,
     moves::roll,
     rig::{Feed, Group, PARTITIONS, SHORT_SESSION_MS, Version, append, balanced},
 };
@@ -100,7 +100,6 @@ async fn a_member_that_is_cut_off_commits_nothing_and_joins_again(version: Versi
 async fn kafka_refuses_the_commit_of_a_member_that_does_not_know_it_is_expelled(version: Version) {
     const COUNT: i64 = 6000;
     let group = Group::on(version).await;
-    let admin = program();
     append(&group.input, 0..COUNT).await;
     let proxy = version.kafka().start_proxy();
     let source = KafkaSource::new(proxy.address(), [&group.input.name]);
@@ -110,9 +109,11 @@ async fn kafka_refuses_the_commit_of_a_member_that_does_not_know_it_is_expelled(
     })
     .await;
 
+    let admin = Java::ready_to_expel(&group).await;
+
     // It goes on copying what it has fetched, and no answer to a heartbeat reaches it.
     proxy.stall();
-    block_in_place(|| admin.run(["expel", version.address(), &group.name]));
+    admin.finish().await;
     let successor = group.start("successor", Pipeline::new(group.source()), sink(&group));
     group.caught_up(COUNT).await;
     proxy.heal();

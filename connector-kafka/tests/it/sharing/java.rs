@@ -23,26 +23,35 @@ on_both_versions!(
     partitions_move_to_and_from_a_java_member_whoever_leads,
 );
 
-pub(super) fn program() -> Program {
+fn program() -> Program {
     block_in_place(|| Program::java_with_kafka("Group", include_str!("../programs/Group.java")))
 }
 
-/// A Java consumer with the cooperative-sticky assignor.
-struct JavaMember {
+/// A run of that program that waits for a line of input.
+pub(super) struct Java {
     process: Child,
     printed: NamedTempFile,
 }
 
-impl JavaMember {
+impl Java {
+    /// Starts a consumer with the cooperative-sticky assignor.
     fn join(group: &Group) -> Self {
+        Self::start("consume", group)
+    }
+
+    /// Starts an admin that expels every member when it is told to [finish](Self::finish). A JVM can
+    /// take longer than a session to start.
+    pub(super) async fn ready_to_expel(group: &Group) -> Self {
+        let java = Self::start("expel", group);
+        let is_ready = async || fs::read_to_string(&java.printed).unwrap().contains("ready");
+        eventually("Java's admin", is_ready).await;
+        java
+    }
+
+    fn start(role: &str, group: &Group) -> Self {
         let printed = NamedTempFile::new().unwrap();
         let mut command = program().command();
-        command.args([
-            "consume",
-            &group.input.address,
-            &group.name,
-            &group.input.name,
-        ]);
+        command.args([role, &group.input.address, &group.name, &group.input.name]);
         command
             .stdin(Stdio::piped())
             .stdout(printed.reopen().unwrap());
@@ -60,7 +69,8 @@ impl JavaMember {
             .collect()
     }
 
-    async fn leave(mut self) -> Vec<i64> {
+    /// Has it do its last work, and gives the values that it has consumed.
+    pub(super) async fn finish(mut self) -> Vec<i64> {
         self.process
             .stdin
             .as_mut()
@@ -76,7 +86,7 @@ impl JavaMember {
     }
 }
 
-impl Drop for JavaMember {
+impl Drop for Java {
     fn drop(&mut self) {
         let _ = self.process.kill().and_then(|()| self.process.wait());
     }
@@ -123,9 +133,9 @@ async fn a_group_that_java_has_left_is_taken_over_at_its_offsets(version: Versio
     let group = Group::on(version).await;
     // Java commits nothing for partition 0, which is then read from its beginning.
     append_to(&group.input, 1..PARTITIONS, 0..60).await;
-    let java = JavaMember::join(&group);
+    let java = Java::join(&group);
     group.committed(1..PARTITIONS, 10).await;
-    assert_eq!(java.leave().await.len(), 50);
+    assert_eq!(java.finish().await.len(), 50);
     append_to(&group.input, [0], 0..60).await;
     append(&group.input, 60..120).await;
 
@@ -144,7 +154,7 @@ async fn partitions_move_to_and_from_a_java_member_whoever_leads(version: Versio
     // A classic group is led by its first member, and then by one that remains.
     let mut first = group.join("first");
     balanced([&mut first]).await;
-    let java = JavaMember::join(&group);
+    let java = Java::join(&group);
     first.owns(3).await;
     eventually("Java's records", async || !java.consumed().is_empty()).await;
     first.leave().await;
@@ -155,7 +165,7 @@ async fn partitions_move_to_and_from_a_java_member_whoever_leads(version: Versio
     group.caught_up(feed.count() + PARTITIONS).await;
     let count = feed.stop().await;
     group.caught_up(count).await;
-    let mut all = java.leave().await;
+    let mut all = java.finish().await;
     balanced([&mut second]).await;
     assert!(second.leave().await.records_in() > 0);
 

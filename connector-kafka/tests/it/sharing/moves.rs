@@ -67,6 +67,8 @@ async fn partitions_that_stay_keep_flowing_while_the_group_waits_for_a_dead_memb
     let mut a = group.join("a");
     let mut dead = group.join("dead");
     balanced([&mut dead, &mut a]).await;
+    // A new group reads nothing until every partition has its first offset.
+    group.caught_up(0).await;
     let orphans = dead.owned();
     a.history().revoked.clear();
     dead.crash().await;
