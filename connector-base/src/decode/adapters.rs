@@ -35,9 +35,16 @@ where
         prepared: &mut D::Prepared,
         record: &Record,
     ) -> Result<(Self::Output, Option<Timestamp>)> {
-        let (value, _) = self.decoder.decode(prepared, record)?;
+        let (mut value, _) = self.decoder.decode(prepared, record)?;
         let time = (self.time)(&value)?;
+        if let Some(time) = time {
+            D::set_time(&mut value, time);
+        }
         Ok((value, time))
+    }
+
+    fn set_time(output: &mut Self::Output, time: Timestamp) {
+        D::set_time(output, time);
     }
 }
 
@@ -65,6 +72,12 @@ impl<D: Decoder> Decoder for Optional<D> {
         let (value, time) = self.0.decode(prepared, record)?;
         Ok((Some(value), time))
     }
+
+    fn set_time(output: &mut Self::Output, time: Timestamp) {
+        if let Some(value) = output {
+            D::set_time(value, time);
+        }
+    }
 }
 
 pub(super) struct WithRecord<D>(pub(super) D);
@@ -87,6 +100,12 @@ impl<D: Decoder> Decoder for WithRecord<D> {
         let (value, time) = self.0.decode(prepared, record)?;
         let record = record.clone().with_timestamp(time.or(record.timestamp()));
         Ok(((value, record), time))
+    }
+
+    fn set_time(output: &mut Self::Output, time: Timestamp) {
+        let (value, record) = output;
+        D::set_time(value, time);
+        record.set_timestamp(Some(time));
     }
 }
 
@@ -124,6 +143,11 @@ impl<K: Decoder, V: Decoder> Decoder for WithKey<K, V> {
         let (value, time) = self.values.decode(for_values, record)?;
         Ok(((key, value), time))
     }
+
+    fn set_time(output: &mut Self::Output, time: Timestamp) {
+        let (_, value) = output;
+        V::set_time(value, time);
+    }
 }
 
 /// A fetch whose keys are shown as values.
@@ -159,6 +183,12 @@ impl<D: Decoder> Decoder for OrBad<D> {
         match self.0.decode(prepared, record) {
             Ok((value, time)) => Ok((Ok(value), time)),
             Err(error) => Ok((Err(BadRecord::new(record, error)?), None)),
+        }
+    }
+
+    fn set_time(output: &mut Self::Output, time: Timestamp) {
+        if let Ok(value) = output {
+            D::set_time(value, time);
         }
     }
 }

@@ -34,6 +34,10 @@ pub trait Decoder: Send + Sync + 'static {
         record: &Record,
     ) -> Result<(Self::Output, Option<Timestamp>)>;
 
+    /// For a decoder whose output holds a record: gives that record the `time` which
+    /// [`event_time`](Self::event_time) has found, since a sink goes by a record's own timestamp.
+    fn set_time(_output: &mut Self::Output, _time: Timestamp) {}
+
     /// Takes the event time from the decoded value.
     fn event_time<F>(self, time: F) -> impl Decoder<Output = Self::Output>
     where

@@ -10,17 +10,22 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub use format::TimeFormat;
 pub(crate) use level::Level;
 
 /// A point in time, in milliseconds since the Unix epoch. Arithmetic on it saturates.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(transparent)]
+///
+/// Serde reads and writes it as that number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(i64);
 
 impl Timestamp {
+    /// The name of the newtype that serde is shown. By it, a format that counts time in other
+    /// units knows to convert the number.
+    pub const SERDE_NAME: &'static str = "ConnectorTimestamp";
+
     /// The time `millis` milliseconds after the Unix epoch.
     #[inline]
     pub const fn from_millis(millis: i64) -> Self {
@@ -36,6 +41,44 @@ impl Timestamp {
     /// The time on the system's clock.
     pub fn now() -> Self {
         SystemTime::now().into()
+    }
+}
+
+impl Serialize for Timestamp {
+    #[inline]
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_newtype_struct(Self::SERDE_NAME, &self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Timestamp {
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_newtype_struct(Self::SERDE_NAME, MillisVisitor)
+    }
+}
+
+/// Takes the newtype, or the bare number from a format that has no newtypes.
+struct MillisVisitor;
+
+impl<'de> de::Visitor<'de> for MillisVisitor {
+    type Value = Timestamp;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("milliseconds since 1970")
+    }
+
+    #[inline]
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, inner: D) -> Result<Timestamp, D::Error> {
+        i64::deserialize(inner).map(Timestamp)
+    }
+
+    fn visit_i64<E: de::Error>(self, millis: i64) -> Result<Timestamp, E> {
+        Ok(Timestamp(millis))
+    }
+
+    fn visit_u64<E: de::Error>(self, millis: u64) -> Result<Timestamp, E> {
+        i64::try_from(millis).map(Timestamp).map_err(E::custom)
     }
 }
 

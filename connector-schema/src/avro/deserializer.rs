@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use connector_base::Result;
+use connector_base::{Result, Timestamp};
 use serde::{
     Deserializer,
     de::{
@@ -15,7 +15,7 @@ use serde::{
 
 use super::{
     binary::{Blocks, Input},
-    logical::Decimal,
+    logical::{Decimal, Temporal},
     types::{Avro, Field, Type},
 };
 use crate::{
@@ -66,6 +66,16 @@ impl<'a, 'de> Value<'a, 'de> {
             self.is_chosen = types.filter(|each| !matches!(each, Type::Null)).count() > 1;
         }
         Ok(())
+    }
+
+    /// The value's unit and meaning, if it is a time. Its count is then next in the input.
+    #[inline]
+    fn temporal(&mut self) -> Result<Option<Temporal>> {
+        self.enter_branch()?;
+        match self.value_type {
+            Type::Int(temporal) | Type::Long(temporal) => Ok(*temporal),
+            _ => Ok(None),
+        }
     }
 
     /// Reads the value if it is a number.
@@ -137,13 +147,29 @@ fn inexact(number: &Datum<'_>, rust_type: &str) -> SerdeError {
     bad(format!("an {rust_type} can't hold {}", number.describe())).into()
 }
 
+/// A time is a bare count only for a type that asks for an integer. Serde buffers a flattened or an
+/// untagged value without saying what it is for, and a count could then be taken in the wrong unit.
+macro_rules! integers {
+    ($($method:ident)*) => {
+        $(#[inline]
+        fn $method<V: Visitor<'de>>(mut self, visitor: V) -> Read<V::Value> {
+            match self.temporal()? {
+                Some(_) => visitor.visit_i64(self.input.long()?),
+                None => self.deserialize_any(visitor),
+            }
+        })*
+    };
+}
+
 impl<'de> Deserializer<'de> for Value<'_, 'de> {
     type Error = SerdeError;
 
     forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 char unit unit_struct tuple_struct map struct
-        identifier
+        bool char str string unit unit_struct tuple_struct map struct identifier
     }
+
+    integers!(deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128);
+    integers!(deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128);
 
     #[inline]
     fn deserialize_any<V: Visitor<'de>>(mut self, visitor: V) -> Read<V::Value> {
@@ -155,8 +181,15 @@ impl<'de> Deserializer<'de> for Value<'_, 'de> {
                 visitor.visit_unit()
             }
             Type::Boolean => visitor.visit_bool(self.input.boolean()?),
-            Type::Int(_) => visitor.visit_i32(self.input.int()?),
-            Type::Long(_) => visitor.visit_i64(self.input.long()?),
+            Type::Int(None) => visitor.visit_i32(self.input.int()?),
+            Type::Long(None) => visitor.visit_i64(self.input.long()?),
+            Type::Int(Some(temporal)) | Type::Long(Some(temporal)) => {
+                let count = self.input.long()?;
+                match temporal.to_text(count) {
+                    Some(text) => visitor.visit_string(text),
+                    None => visitor.visit_i64(count),
+                }
+            }
             Type::Float => visitor.visit_f32(self.input.float()?),
             Type::Double => visitor.visit_f64(self.input.double()?),
             Type::Bytes(decimal) => visit_bytes(self.input.bytes()?, *decimal, visitor),
@@ -200,24 +233,6 @@ impl<'de> Deserializer<'de> for Value<'_, 'de> {
         visitor.visit_f64(number.to_double().ok_or_else(|| inexact(&number, "f64"))?)
     }
 
-    /// A time is given as text to a type that asks for text, as those of chrono and jiff do.
-    fn deserialize_str<V: Visitor<'de>>(mut self, visitor: V) -> Read<V::Value> {
-        self.enter_branch()?;
-        let value_type = self.value_type;
-        let (Type::Int(Some(temporal)) | Type::Long(Some(temporal))) = value_type else {
-            return self.deserialize_any(visitor);
-        };
-        let count = self.input.long()?;
-        match temporal.to_text(count) {
-            Some(text) => visitor.visit_string(text),
-            None => visitor.visit_i64(count),
-        }
-    }
-
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
-        self.deserialize_str(visitor)
-    }
-
     fn deserialize_bytes<V: Visitor<'de>>(mut self, visitor: V) -> Read<V::Value> {
         match self.bytes()? {
             Some(bytes) => visitor.visit_borrowed_bytes(bytes),
@@ -251,10 +266,17 @@ impl<'de> Deserializer<'de> for Value<'_, 'de> {
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
-        self,
-        _: &'static str,
+        mut self,
+        name: &'static str,
         visitor: V,
     ) -> Read<V::Value> {
+        if name == Timestamp::SERDE_NAME
+            && let Some(temporal) = self.temporal()?
+        {
+            let time = temporal.timestamp(self.input.long()?);
+            let time = time.ok_or_else(|| bad("a Timestamp can't hold a time of day"))?;
+            return visitor.visit_i64(time.as_millis());
+        }
         visitor.visit_newtype_struct(self)
     }
 

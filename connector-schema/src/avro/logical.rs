@@ -71,6 +71,14 @@ impl Temporal {
         Some(Timestamp::from_millis(millis))
     }
 
+    /// The count for a time in Unix milliseconds, unless that says more than this type can hold.
+    pub(super) fn count_of_millis(self, millis: i64) -> Option<i64> {
+        if self.meaning == Meaning::TimeOfDay {
+            return None;
+        }
+        self.count_of_nanos(i128::from(millis) * i128::from(MILLISECOND))
+    }
+
     /// `count` as RFC 3339 writes it, unless it is outside the calendar or the day.
     pub(super) fn to_text(self, count: i64) -> Option<String> {
         let nanos = i128::from(count) * i128::from(self.unit);
@@ -93,6 +101,10 @@ impl Temporal {
         } else {
             self.nanos_since_epoch(text)?
         };
+        self.count_of_nanos(nanos)
+    }
+
+    fn count_of_nanos(self, nanos: i128) -> Option<i64> {
         let unit = i128::from(self.unit);
         if nanos % unit != 0 {
             return None;

@@ -236,7 +236,7 @@ fn is_own_kind(branch: &Type, datum: &Datum<'_>) -> bool {
     match datum {
         Datum::Null => matches!(branch, Type::Null),
         Datum::Boolean(_) => matches!(branch, Type::Boolean),
-        Datum::Integer(_) => matches!(branch, Type::Int(_) | Type::Long(_)),
+        Datum::Integer(_) | Datum::Millis(_) => matches!(branch, Type::Int(_) | Type::Long(_)),
         Datum::Float(_) => matches!(branch, Type::Float),
         Datum::Double(_) | Datum::Written(_) => matches!(branch, Type::Double),
         Datum::Text(_) => matches!(branch, Type::String | Type::Enum(_)),
@@ -250,6 +250,7 @@ fn is_own_kind(branch: &Type, datum: &Datum<'_>) -> bool {
 fn integer(datum: &Datum<'_>, temporal: Option<Temporal>) -> Option<i64> {
     match (datum, temporal) {
         (Datum::Text(text), Some(temporal)) => temporal.parse(text),
+        (Datum::Millis(millis), Some(temporal)) => temporal.count_of_millis(*millis),
         _ => i64::try_from(datum.to_integer()?).ok(),
     }
 }

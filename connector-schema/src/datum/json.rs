@@ -93,6 +93,7 @@ impl<'a> Datum<'a> {
             Self::Null => out.extend_from_slice(b"null"),
             Self::Boolean(value) => serde_json::to_writer(out, value)?,
             Self::Integer(number) => serde_json::to_writer(out, number)?,
+            Self::Millis(millis) => serde_json::to_writer(out, millis)?,
             Self::Float(number) if number.is_finite() => serde_json::to_writer(out, number)?,
             Self::Double(number) if number.is_finite() => serde_json::to_writer(out, number)?,
             Self::Float(number) => non_finite.write(f64::from(*number), out)?,

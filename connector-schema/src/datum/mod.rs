@@ -20,6 +20,8 @@ pub(crate) enum Datum<'a> {
     Null,
     Boolean(bool),
     Integer(i128),
+    /// A [`Timestamp`](connector_base::Timestamp), which a schema may count in another unit.
+    Millis(i64),
     Float(f32),
     Double(f64),
     /// Any other number of JSON's, as it was written.
@@ -36,7 +38,11 @@ impl Datum<'_> {
     pub(crate) fn is_number(&self) -> bool {
         matches!(
             self,
-            Self::Integer(_) | Self::Float(_) | Self::Double(_) | Self::Written(_)
+            Self::Integer(_)
+                | Self::Millis(_)
+                | Self::Float(_)
+                | Self::Double(_)
+                | Self::Written(_)
         )
     }
 
@@ -57,6 +63,7 @@ impl Datum<'_> {
             Self::Null => "null".to_owned(),
             Self::Boolean(value) => value.to_string(),
             Self::Integer(number) => number.to_string(),
+            Self::Millis(millis) => format!("{millis} ms after 1970"),
             Self::Float(number) => format!("{number:?}"),
             Self::Double(number) => format!("{number:?}"),
             Self::Written(number) => shown(number).replace('"', ""),

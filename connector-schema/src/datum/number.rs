@@ -61,6 +61,7 @@ impl Datum<'_> {
         };
         match self {
             Self::Integer(number) => Some(*number),
+            Self::Millis(millis) => Some(i128::from(*millis)),
             Self::Float(number) => of_float(f64::from(*number)),
             Self::Double(number) => of_float(*number),
             Self::Written(text) => {
@@ -104,6 +105,7 @@ impl Datum<'_> {
     pub(crate) fn number_text(&self) -> Option<String> {
         match self {
             Self::Integer(number) => Some(number.to_string()),
+            Self::Millis(millis) => Some(millis.to_string()),
             Self::Float(number) => Some(format!("{number:e}")),
             Self::Double(number) => Some(format!("{number:e}")),
             Self::Written(text) => Some(text.to_string()),

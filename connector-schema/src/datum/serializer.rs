@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use connector_base::Result;
+use connector_base::{Result, Timestamp};
 use serde::{Serialize, Serializer, ser};
 
 use super::Datum;
@@ -115,8 +115,15 @@ impl Serializer for Builder {
         Ok(Datum::Text(variant.into()))
     }
 
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: &'static str, value: &T) -> Built {
-        value.serialize(self)
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        name: &'static str,
+        value: &T,
+    ) -> Built {
+        Ok(match value.serialize(self)? {
+            Datum::Integer(millis) if name == Timestamp::SERDE_NAME => Datum::Millis(millis as i64),
+            other => other,
+        })
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(

@@ -102,6 +102,10 @@ impl Decoder for ToJson {
         };
         Ok((decoded.with_timestamp(time), time))
     }
+
+    fn set_time(output: &mut Self::Output, time: Timestamp) {
+        *output = std::mem::take(output).with_timestamp(time);
+    }
 }
 
 fn json_of(schema: &Schema, body: &[u8]) -> Result<Vec<u8>> {
@@ -188,5 +192,9 @@ impl Decoder for Checked {
             }
         };
         Ok((record.clone().with_timestamp(time), time))
+    }
+
+    fn set_time(output: &mut Self::Output, time: Timestamp) {
+        *output = std::mem::take(output).with_timestamp(time);
     }
 }

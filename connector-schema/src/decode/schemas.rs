@@ -41,8 +41,9 @@ impl Schemas {
         let mut fetched = FetchedSchemas::default();
         match &self.0 {
             Keeper::Registry(registry) => {
-                for id in ids_in(records) {
-                    let schema = registry.find(id).await?;
+                let ids = ids_in(records);
+                let schemas = registry.find_all(&ids).await?;
+                for (id, schema) in ids.into_iter().zip(schemas) {
                     fetched.by_number.insert(id.into(), schema);
                 }
             }

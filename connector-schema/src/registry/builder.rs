@@ -15,6 +15,7 @@ use reqwest::{Certificate, Client, Identity, Url, redirect};
 use super::{
     Registry, Shared,
     api::{Api, Credentials},
+    unknown::UnknownIds,
 };
 use crate::{
     cache::{self, Cache},
@@ -129,6 +130,7 @@ impl RegistryBuilder {
         Ok(Registry(Arc::new(Shared {
             api: Api::new(client, url, credentials),
             cache: Cache::new(self.cache_size),
+            unknown: UnknownIds::default(),
             is_trusted: AtomicBool::new(self.allow_unknown_ids),
         })))
     }

@@ -2,6 +2,7 @@
 
 mod api;
 mod builder;
+mod unknown;
 
 use std::{
     collections::HashMap,
@@ -16,7 +17,7 @@ use std::{
 pub use builder::RegistryBuilder;
 use connector_base::{Error, ErrorKind, Result, config::Setting};
 
-use self::api::Api;
+use self::{api::Api, unknown::UnknownIds};
 use crate::{
     Definition, Schema,
     cache::Cache,
@@ -39,6 +40,7 @@ pub struct Registry(Arc<Shared>);
 struct Shared {
     api: Api,
     cache: Cache<u32>,
+    unknown: UnknownIds,
     /// Whether an id that the registry lacks is the fault of its record. Until the registry has
     /// known one id, it is more likely the wrong registry.
     is_trusted: AtomicBool,
@@ -89,8 +91,26 @@ impl Registry {
         self.compile(Some(id), definition, referred, 0).await
     }
 
+    /// The schema of each of `ids`, or `None` for one that the registry lacks.
+    ///
+    /// Values that aren't framed can seem to name thousands of ids. Asking for them all again, for
+    /// each fetch and each retry, could keep a source waiting for ever. So among many ids, one that
+    /// was lacking a moment ago is taken to be so still. Among few, it may just have been registered.
+    pub(crate) async fn find_all(&self, ids: &[u32]) -> Result<Vec<Option<Schema>>> {
+        const FEW_IDS: usize = 16;
+        let mut schemas = Vec::with_capacity(ids.len());
+        for &id in ids {
+            if ids.len() > FEW_IDS && self.0.unknown.contains(id) {
+                schemas.push(None);
+            } else {
+                schemas.push(self.find(id).await?);
+            }
+        }
+        Ok(schemas)
+    }
+
     /// The schema of `id`, or `None` if the registry says that it has none.
-    pub(crate) async fn find(&self, id: u32) -> Result<Option<Schema>> {
+    async fn find(&self, id: u32) -> Result<Option<Schema>> {
         let load = async {
             let Some(definition) = self.0.api.schema(id).await? else {
                 return Ok(None);
@@ -101,6 +121,9 @@ impl Registry {
         let found = self.0.cache.get_or_load(&id, load).await?;
         if found.is_some() {
             self.0.is_trusted.store(true, Relaxed);
+            self.0.unknown.remove(id);
+        } else {
+            self.0.unknown.insert(id);
         }
         Ok(found)
     }

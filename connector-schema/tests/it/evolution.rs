@@ -153,6 +153,93 @@ async fn one_type_reads_every_version_by_its_fields_names() {
 }
 
 #[tokio::test]
+async fn a_timestamp_is_converted_to_and_from_the_schemas_unit() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Placed(Timestamp);
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Times {
+        micros: Box<Placed>,
+        day: Option<Timestamp>,
+        plain: Vec<Timestamp>,
+        raw: i64,
+    }
+
+    let micros = json!({"type": "long", "logicalType": "timestamp-micros"});
+    let fields = json!([
+        {"name": "micros", "type": micros},
+        {"name": "day", "type": ["null", {"type": "int", "logicalType": "date"}]},
+        {"name": "plain", "type": {"type": "array", "items": "long"}},
+        {"name": "raw", "type": micros},
+    ]);
+    let definition = record("Times", fields);
+    let stored = r#"{"micros":5000,"day":2,"plain":[7],"raw":9}"#;
+    let stored = written(1, &definition, stored);
+    let mut times = Times {
+        micros: Box::new(Placed(Timestamp::from_millis(5))),
+        day: Some(Timestamp::from_millis(2 * 86_400_000)),
+        plain: vec![Timestamp::from_millis(7)],
+        raw: 9,
+    };
+    let registry = StandIn::with_avro(&[definition]).registry();
+    let encoder = Encoder::new(registry.schema(1).await.unwrap());
+    assert_eq!(Record::new(encoder.encode(&times).unwrap()), stored);
+    let read = decode_one(&Typed::<Times>::new(&registry), stored).await;
+    assert_eq!(read.unwrap(), times);
+
+    times.day = Some(Timestamp::from_millis(1));
+    assert_bad(encoder.encode(&times), "can't hold 1 ms after 1970");
+}
+
+#[tokio::test]
+async fn a_time_that_serde_buffers_is_text_and_never_a_count_in_the_wrong_unit() {
+    #[derive(Debug, PartialEq, Deserialize)]
+    #[serde(untagged)]
+    enum Buffered<T> {
+        Only(T),
+    }
+
+    let micros = || json!({"type": "long", "logicalType": "timestamp-micros"});
+    let as_text = read::<Buffered<String>>(micros(), "5000", None).await;
+    assert_eq!(
+        as_text.unwrap(),
+        Buffered::Only("1970-01-01T00:00:00.005Z".to_owned())
+    );
+    assert_bad(
+        read::<Buffered<Timestamp>>(micros(), "5000", None).await,
+        "did not match",
+    );
+    let plain = read::<Buffered<Timestamp>>(json!("long"), "5", None).await;
+    assert_eq!(plain.unwrap(), Buffered::Only(Timestamp::from_millis(5)));
+}
+
+#[test]
+fn a_timestamp_is_a_bare_number_in_json() {
+    let times = BTreeMap::from([(Timestamp::from_millis(-1), Timestamp::from_millis(2))]);
+    let json = serde_json::to_string(&times).unwrap();
+    assert_eq!(json, r#"{"-1":2}"#);
+    assert_eq!(
+        serde_json::from_str::<BTreeMap<Timestamp, Timestamp>>(&json).unwrap(),
+        times
+    );
+}
+
+#[tokio::test]
+async fn an_event_time_reaches_each_record_in_the_output() {
+    let registry = StandIn::with_avro(&[json!("long")]).registry();
+    let record = framed(1, &[2]).with_timestamp(Timestamp::from_millis(999));
+    let time = Timestamp::from_millis(5);
+    let as_json = ToJson::new(&registry).event_time(move |_| time);
+    assert_eq!(time_of(&as_json, &record).await.unwrap(), Some(time));
+    let both = Checked::new(&registry).optional().with_record();
+    let (checked, original) = decode_one(&both.event_time(move |_| time), record)
+        .await
+        .unwrap();
+    assert_eq!(checked.unwrap().timestamp(), Some(time));
+    assert_eq!(original.timestamp(), Some(time));
+}
+
+#[tokio::test]
 async fn a_rust_type_never_rounds_or_cuts_a_value() {
     assert_bad(
         read::<f32>(json!("double"), "0.123456789", None).await,

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use crate::{
     apicurio, assert_bad, assert_error, body_of, decode_one, framed, json_of,
-    stand_in::{Request, StandIn},
+    stand_in::{Request, StandIn, no_schema},
     text,
 };
 
@@ -185,6 +185,30 @@ async fn a_registry_that_is_overloaded_or_broken_is_asked_again() {
         .unwrap();
     assert_eq!(job.written(), ["1"]);
     assert_eq!(server.lines().len(), 4);
+}
+
+#[tokio::test]
+async fn a_flood_of_unknown_ids_gets_past_a_rate_limit_and_a_new_id_is_still_found() {
+    let calls = AtomicUsize::new(0);
+    let server = StandIn::start(move |request| {
+        let earlier_calls = calls.fetch_add(1, SeqCst);
+        let is_registered = request.line.ends_with("/1") || earlier_calls > 42;
+        match earlier_calls % 20 {
+            19 => (429, json!(null)),
+            _ if is_registered => long_schema(request),
+            _ => no_schema(),
+        }
+    });
+    let registry = server.registry();
+    let job = Job::new();
+    let flood = (1..=40).map(|id| framed(id, &[2]));
+    job.run(&registry, flood.collect()).await.unwrap();
+    assert_eq!(job.causes().len(), 39);
+    assert_eq!(server.lines().len(), 42);
+
+    assert_bad(registry.schema(7).await, "no schema with the id 7");
+    job.run(&registry, vec![framed(7, &[4])]).await.unwrap();
+    assert_eq!(job.written(), ["1", "2"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
