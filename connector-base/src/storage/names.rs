@@ -1,4 +1,4 @@
-//! The names of the files in a location. `docs/checkpoints.md` lists them.
+//! The names of the files in a location. `checkpoint/format/mod.rs` lists them.
 
 use std::fmt;
 

@@ -1,4 +1,15 @@
 //! What is stored: a writer's state in each checkpoint, and its ledger beside its files.
+//!
+//! Both are JSON, at version 1. `tests/fixtures/rolling-v1` has samples.
+//!
+//! | Field | Meaning |
+//! |---|---|
+//! | `writer`, `run`, `records` | The writer's id, the run's number, and how many records all its runs have taken |
+//! | `location` | The folder's path, or the URL |
+//! | `finished`, `open` | Each file's `path` and staged `length`, and in S3 its `upload` and the tags of its `parts`. An open file is whole with `tail_length` more bytes, which are in `.NAME.tail-SIZE` |
+//! | `waiting`, `complete` | The buckets that wait for a watermark, at most 10,000, and those that are due a marker |
+//! | `obsolete` | The tails that only earlier checkpoints need |
+//! | The ledger's `run`, `records`, `unpublished` | Those of the last state whose publishing has begun, and its files that may not be published yet |
 
 use std::collections::{BTreeMap, BTreeSet};
 

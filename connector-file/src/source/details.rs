@@ -1,4 +1,14 @@
 //! The details of a split, as they are stored.
+//!
+//! The stored formats of the source, and of the sink beside it, are all JSON:
+//!
+//! | What | Form |
+//! |---|---|
+//! | A file's details, at version 2 of the source's format | `[1234567,1798688534861918272,null]`: its inode, its time of creation in nanoseconds or null, and the name of the source's one file if this is a rotation of that. A pipe has none, and neither has any file in version 1 |
+//! | An object's details, at version 1 | `[4,"6ddb4095eb719e2a9f0a3f95677d24e0"]`: its size, and its ETag or null |
+//! | A position, the same in versions 1 and 2 | `{"line":1,"offset":9,"crc32c":3808858755,"ended":false}`, where `offset` counts decoded bytes |
+//! | The sink's state | Version 2, as in `tests/fixtures/sink-state-v2.json`. `run` names the run that took the checkpoint, and is 0 if absent. Version 1 lacks `compression`, `run`, `replay` and `lines_owed`, and its file goes on as plain text unless the name ends in `.gz` |
+//! | The sink's note | Version 1, as in `tests/fixtures/sink-note-v1.json`: the range of bytes that the run has written, and its `run` |
 
 use serde::{Deserialize, Serialize};
 

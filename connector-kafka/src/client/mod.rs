@@ -3,6 +3,15 @@
 //! `wire` encodes requests and decodes replies, with no I/O. `net` carries them to one broker, and
 //! `cluster` finds the broker that a request is for. [`Admin`] asks about topics and offsets
 //! through this client or through librdkafka, whichever the source or the sink has chosen.
+//!
+//! # Faults
+//!
+//! - A broker that is starting or fenced lists no brokers. Its word on topics is ignored, and another
+//!   is asked.
+//! - When a request times out, every connection to that broker that has been silent for half of
+//!   `socket.timeout.ms` is replaced too.
+//! - An error code that this release doesn't know is retried, and warnings give its number.
+//! - When a SASL session nears its end, requests in flight finish, and a new connection takes over.
 
 mod admin;
 mod cluster;

@@ -5,6 +5,23 @@
 //! exactly-once, `transactions` commits them together with a marker in the `progress` topic.
 //! A job's other outputs may write in the same transaction, by `sharing` its producer.
 //! In a consumer group, each `member` commits the group's offsets in place of a marker.
+//!
+//! # A commit with checkpoints
+//!
+//! 1. Sending stops, and the job waits until Kafka has every record.
+//! 2. The checkpoint is stored under a name of its own, beside the one before.
+//! 3. A marker with that name goes to the progress topic, in the same transaction, which is
+//!    committed.
+//! 4. The job checks that the transaction has ended in each of its partitions.
+//! 5. Sending resumes. Only now are source offsets published, and the older checkpoint retired.
+//!
+//! A job restores if its transaction is lost, or if a write has had no answer 10 seconds after the
+//! transaction's timeout.
+//!
+//! The direct path uses Kafka's second transaction protocol (KIP-890) where the cluster has it on, as
+//! Kafka 4 does by default. Otherwise, and through librdkafka, it is the first. The difference shows
+//! when the reply to a commit is lost. Under the second protocol the job asks again and goes on.
+//! Under the first, the lost request could still end the next transaction, so the job restores.
 
 mod builder;
 mod client;

@@ -1,4 +1,16 @@
 //! Topics, their partitions and places in them: the terms that every other module shares.
+//!
+//! # Stored formats
+//!
+//! All of the crate's stored formats are JSON at version 1, except for an offset's metadata, which
+//! `group/metadata` describes.
+//!
+//! | What | Example |
+//! |---|---|
+//! | A split's details | `{"topic":"orders","partition":3,"topic_id":"AQEBAQEBAQEBAQEBAQEBAQ"}` |
+//! | A position: the next offset, and the last record's leader epoch if known | `{"next":42,"epoch":0}` |
+//! | A marker, under the id as its key | `{"version":1,"commit":7,"checkpoint":"NAME"}` |
+//! | The exactly-once sink's state | `{"version":1,"id":"billing","commit":7,"progress_topic_id":"AQEBAQEBAQEBAQEBAQEBAQ"}` |
 
 mod id;
 mod position;

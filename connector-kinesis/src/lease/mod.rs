@@ -13,6 +13,9 @@
 //!   than the write sets. So neither a former owner's write nor a delayed one can land.
 //! - **Handing over.** A member with too few leases asks for one, by putting its id in the row. The
 //!   owner stops the shard, stores its position and releases it, and then the asker takes it.
+//!
+//! Our own attributes start with `connector`, and carry a version. They hold the watermark and the
+//! full position, and count only while the row's checkpoint is the one that they were written with.
 
 mod balance;
 mod connect;

@@ -2,6 +2,14 @@
 //!
 //! A reply can be limited in records but not in bytes. So `Limit` follows the record size seen so
 //! far, and each call first reserves the reply that it expects from a budget that all shards share.
+//!
+//! A call asks for a little under half of the reader's `buffer` divided by the shards, or for more of
+//! that share where it is under 64 KiB. While the SDK decodes a reply, it holds the Base64 text too.
+//!
+//! | The shard | Reserves | Calls at once, with the default 32 MiB |
+//! |---|---|---|
+//! | May be behind, and its record size is unknown | 10 MiB, the largest reply | 3 |
+//! | Has a known record size, or was just caught up | The expected reply, and at least 2 MiB | Up to 16 |
 
 use std::{
     collections::HashMap,

@@ -3,6 +3,9 @@
 //! That crate's client reconnects silently, skips entries that it can't decode and has no flow
 //! control in bytes, so a position can't be trusted through it. Nothing here retries: a failure
 //! reaches the base, which starts again from the position that it holds.
+//!
+//! That client also reconnects from its first position, and hangs when its queue is full. None of
+//! this can be corrected from outside it.
 
 mod cluster;
 mod connection;

@@ -1,6 +1,13 @@
 //! The stored form of a keyed step: a part for each key group that isn't empty.
 //!
 //! A part's route is its group. Its bytes are the version, and then the group as the engine writes it.
+//!
+//! This is version 2, which takes one byte. The base's `state/keyed/mod.rs` describes a group's
+//! entries. A `KeyedOperator`'s state is the value `state`. Each worker stores the engine's header
+//! beside its parts, and every worker is restored them all.
+//!
+//! Version 1 had 4,096 groups by another hash. It is migrated when a job opens it, on any number of
+//! workers. Samples of both are in `connector-timely/tests/fixtures`.
 
 use connector_base::{Error, ErrorKind, Result, state::KeyedEngine};
 use serde::{Serialize, de::DeserializeOwned};

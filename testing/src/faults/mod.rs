@@ -3,6 +3,16 @@
 //! A connector implements [`FaultFixture`] and passes it to [`fault_suite!`](crate::fault_suite). In
 //! every case nothing may be lost: the job recovers by itself, or stops at its retry deadline with a
 //! clear error and goes on from its checkpoint.
+//!
+//! | Fault | The source | The sink |
+//! |---|---|---|
+//! | A stall | Goes on afterwards, and doesn't go idle meanwhile | Fills its queue and waits; no flush returns |
+//! | Resets, with requests or replies lost | Goes on with no gap or repeat | Sends again in order; a record may be stored twice |
+//! | Open connections go silent for good | Times out and reconnects | The same |
+//! | A slow link | Reads everything | Stores everything |
+//! | Refused connections, past the retry deadline | Fails as `Unavailable`; a restore goes on | The same, and its checkpoint fails |
+//! | The server is killed and restarted | Goes on with no gap or repeat | Loses nothing |
+//! | Dropped during a stall | Leaves no task | Leaves no task |
 
 mod job;
 mod rig;

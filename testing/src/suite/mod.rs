@@ -3,6 +3,27 @@
 //! A connector implements [`SourceFixture`] and [`SinkFixture`], and passes them to
 //! [`source_suite!`](crate::source_suite) and [`sink_suite!`](crate::sink_suite) in a test file. One
 //! that has both also passes them to [`job_suite!`](crate::job_suite).
+//!
+//! # The cases
+//!
+//! | Topic | Source | Sink |
+//! |---|---|---|
+//! | Order | Each split in order, with no gap or repeat | Each key in one split, once and in order |
+//! | Restore | A crash before, at and after every record; a start at latest | All that was checkpointed stays |
+//! | Bounds | An empty stream; a bound across a crash; a rerun; start and stop times | |
+//! | Pause | One split waits while the others are read | |
+//! | Alignment | Skewed splits come out sorted; drift across a restore; an empty split holds the others; a record dated far in the future moves no watermark | |
+//! | Idleness | A quiet split goes idle and wakes; one with a backlog never does | |
+//! | Discovery | A new split while reading, while down, and at a rerun | |
+//! | Backpressure | Memory within the budget; a record larger than it | A full queue; a record too large for the server |
+//! | Bad records | | One that the system can't hold is set aside, and no other |
+//! | Flush | | A flush or receipt means stored |
+//! | Cancellation | Polls and fetches | Sends and flushes |
+//! | Drop | No task is left | No task is left |
+//!
+//! `testing/tests/it/broken_sources.rs` and `broken_sinks.rs` show that the suite can fail. They give
+//! a sound connector one flaw at a time, such as skipping a record, claiming to be caught up while
+//! behind, or acknowledging before storing, and name the case that catches it.
 
 #[doc(hidden)]
 pub mod job;

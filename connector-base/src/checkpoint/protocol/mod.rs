@@ -11,6 +11,18 @@
 //! `start` makes every check that it can before it claims the location. `commit` is the part of a
 //! checkpoint after the cut. `restarts` decides whether a job starts again after an error.
 //! `standby` puts a wait for the location before the first start.
+//!
+//! A start goes in this order. A standby waits after step 2, and repeats the first two steps once it
+//! has the claim.
+//!
+//! 1. The settings are checked, and the sinks are connected.
+//! 2. The last checkpoint is read, and compared with the sinks. The host loads from it.
+//! 3. The location is claimed, and a transactional sink fences older writers.
+//! 4. The checkpoint to restore is chosen and verified. If it is another than in step 2, that step is
+//!    repeated with it.
+//! 5. The sinks are restored. A file is cut back only now, when nothing can refuse the checkpoint any
+//!    more.
+//! 6. A first checkpoint is stored before any record is read.
 
 mod checkpointer;
 mod commit;

@@ -3,6 +3,16 @@
 //! A split with an empty buffer is always asked for, even with no memory at all: if its answer
 //! doesn't fit, the time of its first record is kept, and that is all that the gate needs. When
 //! such a record's turn comes, it may overdraw the budget. So the budget can't deadlock.
+//!
+//! - Each fetch has an allowance, of at most 4 MiB. A split's share follows how much it has lately
+//!   handed out.
+//! - A split with a large share fetches half of it, one fetch ahead. If that would be under 64 KiB,
+//!   it fetches more at once and asks later, at the latest when about a fourteenth of its share is
+//!   left.
+//! - What a fetch returns beyond its allowance is kept if the budget has room. Otherwise it is
+//!   dropped, and fetched again later.
+//! - When memory is short, buffers that are far ahead are dropped too. Their first time is kept, so
+//!   they hold nothing back.
 
 use std::{cmp::Reverse, mem, sync::Arc};
 

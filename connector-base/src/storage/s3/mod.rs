@@ -1,4 +1,10 @@
 //! Files in an S3 bucket, and the retries that the object store's client doesn't make.
+//!
+//! A request is repeated for five seconds after an error that AWS's SDKs retry: a throttle, a
+//! server's fault, a request timeout, a conflict between conditional writes, an expired token or a
+//! wrong clock. An expired token is fetched again, and a wrong clock is replaced by the server's for
+//! signing. Storing goes on retrying the first four until the checkpoint's timeout. A file whose name
+//! is reported as taken counts as stored only once it has been read back.
 
 mod clock;
 mod prefix;

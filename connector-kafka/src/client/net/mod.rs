@@ -1,4 +1,8 @@
 //! Connections to brokers, with TLS and SASL.
+//!
+//! TLS is OpenSSL's on both paths, since rustls couldn't serve every cluster that works here. That
+//! library refuses X.509 version 1 certificates and those that name their host only in the common
+//! name, and it reads no encrypted keys, PKCS #12 stores or OpenSSL cipher lists.
 
 mod connection;
 mod line;

@@ -6,6 +6,57 @@
 //! A record's way: `topics` appends it to a `batch` of its `partition`, `dispatch` puts that batch in
 //! a request, and `refusal` judges the answer. Then `requests` counts the record off. `errands` asks
 //! for all else that this needs, such as leaders.
+//!
+//! # Batching a record
+//!
+//! 1. It waits in the producer's queue for `linger`, or until 12,500 records or 4 MiB have gathered,
+//!    or a flush begins.
+//! 2. It is encoded into the open batch of its partition. Records with no key go to one partition for
+//!    64 KiB, or for what gathered in step 1 if that is less, and then to the next that has a leader.
+//! 3. When the leader has fewer than five requests, the batch is sealed, compressed and numbered. So
+//!    batches grow with the load and with the distance. One that doesn't shrink is sent uncompressed.
+//! 4. The producer keeps the sealed batch until it is acknowledged, and writes it to the socket from
+//!    where it lies.
+//!
+//! # Failures
+//!
+//! A broker remembers a producer's last five batches in each partition, by their epoch and sequence.
+//! It acknowledges one of those again without storing it, stores the batch that comes next, and
+//! refuses any other. After a failure in a partition the producer awaits all its answers, and then
+//! sends the oldest batch alone.
+//!
+//! | Answer | What the producer does |
+//! |---|---|
+//! | None, or an error that passes, such as `NOT_LEADER_OR_FOLLOWER` or `REQUEST_TIMED_OUT` | Looks up the leader, and sends the same batch again. An old batch is first looked for by its producer id, epoch and sequence, from where the log ended shortly before |
+//! | A throttle time | Sends nothing to that broker for so long |
+//! | `INVALID_RECORD`, `INVALID_TIMESTAMP` | Fails the records that the broker names, with its reason. Brokers before 2.4 name none, so there it halves the batch until it finds them |
+//! | `MESSAGE_TOO_LARGE` | Halves the batch, and the topic's later ones. Only a batch of one record fails |
+//! | `UNKNOWN_PRODUCER_ID` | Goes on in a new epoch |
+//! | `OUT_OF_ORDER_SEQUENCE_NUMBER` for the batch after the last acknowledged one | Looks for the acknowledged batch in the log. If it is there, or retention has removed it, it goes on in a new epoch. Otherwise it fails as `DataLoss`, as after an unclean election |
+//! | The topic is unknown | Waits for 30 seconds, and then fails |
+//! | Any other, such as a missing ACL | Fails, and sets no record aside |
+//!
+//! A batch that is changed needs new sequences for itself and for all behind it. The partition then
+//! takes a new epoch, which also shuts out any earlier attempt that is still on its way. In a
+//! transaction only the coordinator may raise the epoch. There the sequences are reused, unless an
+//! attempt went unanswered, in which case the job restores its last checkpoint.
+//!
+//! A broker that knows nothing of a producer takes any sequence. So a partition's first batch goes
+//! alone, as does the first after a minute with none.
+//!
+//! # Tests
+//!
+//! The engine takes the time as an argument. Its tests run it against a model of the broker: a case
+//! for each row above, and a simulation with lost replies, late requests, changes of leader,
+//! rejections, brokers that forget, and sequences and epochs that run out. It checks that each good
+//! record is stored once and in order, apart from the cases of a backfill that
+//! `docs/kafka-producer.md` lists, and that the producer finishes once the faults end. The test suite
+//! runs 500 seeds. For more, or to replay one:
+//!
+//! ```sh
+//! PRODUCER_SEEDS=100000 cargo test -p connector-kafka --lib producer::tests::simulation
+//! PRODUCER_SEED=7 cargo test -p connector-kafka --lib producer::tests::simulation
+//! ```
 
 mod action;
 mod backoff;

@@ -3,6 +3,14 @@
 //! A seed decides when members join, leave and stall, and when shards split and merge. In a rough
 //! run they are also killed, frozen and cut off, and requests and answers are lost, late and out
 //! of order. `LEASE_SEEDS=FIRST..END` picks the seeds, and a failure names its own.
+//!
+//! A test compares the model with `dynalite`. No two running members may hold one lease, and no
+//! position may go back. After the last fault, the shards must be read again within 25 s, and then
+//! come to rest in balance. The tests run 100 seeds. To choose others:
+//!
+//! ```sh
+//! LEASE_SEEDS=0..100000 cargo test --release -p connector-kinesis --lib every_seed -- --nocapture
+//! ```
 
 mod member;
 pub(super) mod table;

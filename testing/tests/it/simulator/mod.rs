@@ -3,6 +3,16 @@
 //! A seed decides everything: the splits and their times, the settings, each delay and fault, each
 //! crash, and the number of readers after it. Checkers hold each promise throughout, and once the
 //! faults stop the job must finish.
+//!
+//! | A seed decides | Choices |
+//! |---|---|
+//! | The input | A backlog or a live stream; skewed, empty, late-listed, ending, splitting and merging splits; records with no time, stragglers, and times at the ends of the range |
+//! | The settings | Drift, out-of-orderness, idleness, budgets from 1 byte, batch size, queue limit, one fetcher or one for each split |
+//! | The faults | Slow, failing, hanging and greedy fetches; outages; failed listings; failed, hanging and rerouted sends; lost replies from the sink and the storage; a stalled consumer |
+//! | The host | Crashes, and one to three readers after each; a local or a remote group, whose messages are delayed, repeated and reordered; splits that move or pause; completion notices that are lost or out of order |
+//!
+//! `checkers.rs` holds order, lineage, drift, the watermark, idleness, memory, the queue limit, what
+//! a checkpoint covers, and what the server is told. A failure names its seed, which replays it.
 
 mod checkers;
 mod host;

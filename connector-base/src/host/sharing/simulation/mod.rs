@@ -4,6 +4,12 @@
 //! A seed decides the `scenario`, each delay, stale read, move, kill, freeze, join and leave. The
 //! `world` checks each promise as records are handed out and rows are stored. Once the trouble stops,
 //! the group must finish. `SIMULATOR_SEEDS=FIRST..END` picks the seeds.
+//!
+//! Transactions are aborted too. The tests run 1,000 seeds, and 100,000 take about 90 seconds:
+//!
+//! ```sh
+//! SIMULATOR_SEEDS=0..100000 cargo test -p connector-base --lib ownership_and_alignment -- --nocapture
+//! ```
 
 mod process;
 mod reader;
