@@ -108,11 +108,12 @@ impl Pipe {
 }
 
 fn pump(file: File, intake: &Intake, messages: &SyncSender<Message>) -> Ending {
+    let intake = intake.clone();
     let tap = Tap {
         file,
-        intake: intake.clone(),
+        is_stopping: move || intake.is_stopping(),
         is_within_line: false,
-        stopped_at: None,
+        grace: LINE_GRACE,
     };
     let copy = || -> io::Result<()> {
         let mut text = decode(Box::new(tap), Supply::Pipe)?;
@@ -136,25 +137,32 @@ fn pump(file: File, intake: &Intake, messages: &SyncSender<Message>) -> Ending {
 const STOPPED: io::ErrorKind = io::ErrorKind::ConnectionAborted;
 
 /// The bytes of a pipe, blocking or not. At a stop it takes the rest of its line, and no more.
-struct Tap {
+struct Tap<F> {
     file: File,
-    intake: Intake,
+    is_stopping: F,
     is_within_line: bool,
-    stopped_at: Option<Instant>,
+    /// How much longer a stop waits for the pipe. The time between reads doesn't count, since it is
+    /// spent waiting for the job to take the earlier text.
+    grace: Duration,
 }
 
-impl Read for Tap {
+impl<F: Fn() -> bool> Read for Tap<F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             let mut size = buffer.len();
-            if self.intake.is_stopping() {
-                let stopped_at = self.stopped_at.get_or_insert_with(Instant::now);
-                if !self.is_within_line || stopped_at.elapsed() > LINE_GRACE {
+            let is_stopping = (self.is_stopping)();
+            if is_stopping {
+                if !self.is_within_line || self.grace.is_zero() {
                     return Err(STOPPED.into());
                 }
                 size = size.min(1);
             }
-            match read_if_ready(&mut self.file, &mut buffer[..size]) {
+            let started = Instant::now();
+            let read = read_if_ready(&mut self.file, &mut buffer[..size]);
+            if is_stopping {
+                self.grace = self.grace.saturating_sub(started.elapsed());
+            }
+            match read {
                 Ok(count) => {
                     self.is_within_line = buffer[..count].last() != Some(&b'\n');
                     return Ok(count);
@@ -191,4 +199,47 @@ fn open(path: &Path) -> io::Result<File> {
     #[cfg(windows)]
     let input = std::os::windows::io::AsHandle::as_handle(&io::stdin()).try_clone_to_owned();
     input.map(File::from)
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::{
+        io::{PipeWriter, Write},
+        os::fd::OwnedFd,
+    };
+
+    use super::*;
+
+    /// A tap that is stopped within a line, of a pipe that holds `text`.
+    fn stopped(text: &str, grace: Duration) -> (Tap<fn() -> bool>, PipeWriter) {
+        let (reader, mut writer) = io::pipe().unwrap();
+        writer.write_all(text.as_bytes()).unwrap();
+        let tap: Tap<fn() -> bool> = Tap {
+            file: File::from(OwnedFd::from(reader)),
+            is_stopping: || true,
+            is_within_line: true,
+            grace,
+        };
+        (tap, writer)
+    }
+
+    fn rest(tap: &mut impl Read) -> Vec<u8> {
+        let mut text = Vec::new();
+        assert_eq!(tap.read_to_end(&mut text).unwrap_err().kind(), STOPPED);
+        text
+    }
+
+    #[test]
+    fn a_stop_takes_the_rest_of_the_line_however_slow_the_job_is() {
+        let (mut tap, _writer) = stopped("abc\nnext\n", LINE_GRACE);
+        tap.read_exact(&mut [0]).unwrap();
+        thread::sleep(LINE_GRACE + STOP_CHECK);
+        assert_eq!(rest(&mut tap), b"bc\n");
+    }
+
+    #[test]
+    fn a_stop_gives_up_on_a_line_that_the_pipe_does_not_finish() {
+        let (mut tap, _writer) = stopped("a", 2 * STOP_CHECK);
+        assert_eq!(rest(&mut tap), b"a");
+    }
 }
