@@ -204,6 +204,15 @@ impl Gate {
         self.watermark
     }
 
+    /// Moves the watermark to the highest that any split has had, once all have ended, and gives it.
+    /// In a group it stays, since other readers may be behind.
+    pub(crate) fn advance_to_end(&mut self) -> Level {
+        if self.group.is_none() {
+            self.watermark = self.watermark.max(self.highest);
+        }
+        self.watermark
+    }
+
     /// The next split that may hand out records. Call `update` for it afterwards.
     #[inline]
     pub(crate) fn next_turn(&mut self) -> Option<Turn> {

@@ -8,7 +8,8 @@ use std::{
 };
 
 use connector_base::{
-    ByteSize, Bytes, ErrorKind, Pipeline, Producer, Record, Result, Stop, Timestamp, async_trait,
+    ByteSize, Bytes, ErrorKind, Pipeline, Producer, Record, Result, Stop, Timestamp, Watermarks,
+    async_trait,
     checkpoint::{self, Checkpoints},
     sink::Sink,
 };
@@ -449,6 +450,30 @@ async fn a_copy_that_was_taken_over_publishes_no_more() {
 async fn copy(input: &MemoryStream, checkpoints: Checkpoints, sink: RollingSink) -> Result<()> {
     let pipeline = Pipeline::new(input.source().stop(Stop::Latest));
     pipeline.checkpoints(checkpoints).run(sink).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_short_input_marks_the_buckets_that_it_has_passed_and_leaves_the_last_to_a_later_run() {
+    let lake = Lake::folder();
+    let folder = tempfile::tempdir().unwrap();
+    let input = folder.path().join("in");
+    let names = ["dt=1970-01-01/hour=00", "dt=1970-01-01/hour=01"];
+    let mut text = String::new();
+    for (hours, passed) in [([0, 1], 1), ([1, 2], 2)] {
+        for hour in hours {
+            let time = hour * HOUR + 5;
+            text += &format!("{{\"timestamp\":{time},\"value\":\"a\"}}\n");
+        }
+        fs::write(&input, &text).unwrap();
+        Pipeline::new(FileSource::new(&input).format(Format::Records))
+            .watermarks(Watermarks::monotonic())
+            .checkpoints(Checkpoints::new(folder.path().join("state"), NEVER))
+            .run(lake.sink().bucket(HOURLY))
+            .await
+            .unwrap();
+        assert_eq!(lake.complete(), &names[..passed]);
+    }
+    assert_eq!(lake.texts().concat().lines().count(), 4);
 }
 
 #[tokio::test]

@@ -228,9 +228,32 @@ impl Job {
             }
         };
         tracing::debug!(?end, "the steps have drained, and the job ends");
+        if end == JobEnd::Finished && keep_watermarks {
+            self.deliver_last_watermark(delivery).await?;
+        }
         self.checkpoint(delivery, Occasion::Last).await?;
         self.control.wait_for_commit().await?;
         Ok(end)
+    }
+
+    /// A split that ends with its last records gives no watermark for them. Steps act on the end of
+    /// input itself, but outputs don't, so they are told how far the input got.
+    async fn deliver_last_watermark(&mut self, delivery: &mut Delivery) -> Result<()> {
+        let state = self.control.state();
+        // A shared job's watermark is its group's to move.
+        if state.is_shared() {
+            return Ok(());
+        }
+        let Some(watermark) = state.input().reader().last_watermark() else {
+            return Ok(());
+        };
+        let chunk = Outgoing {
+            records: Vec::new(),
+            watermarks: vec![(0, watermark)],
+        };
+        let delivered = self.control.wait_for(delivery.deliver(chunk)).await?;
+        self.control.state().counts().add_delivered(delivered);
+        Ok(())
     }
 
     /// Takes a checkpoint of steps that are drained, and returns when records may flow again.

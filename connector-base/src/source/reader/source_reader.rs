@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 
 use super::{ReaderBuilder, meters::Meters, watchdog::Watchdog};
 use crate::{
-    Error, ErrorKind, Result, SplitId,
+    Error, ErrorKind, Result, SplitId, Timestamp,
     host::{
         AlignmentLimit, AlignmentReport, Hold, Membership, SplitState,
         sharing::{GroupReader, Peers},
@@ -354,6 +354,12 @@ impl SourceReader {
     /// The reader's progress. It takes time in proportion to the number of splits.
     pub fn status(&self) -> ReaderStatus {
         self.scheduler.status()
+    }
+
+    /// After the end of input: the watermark that the last records reached, unless a batch had it.
+    /// A later snapshot has it too, so that the next run hands out none below it.
+    pub(crate) fn last_watermark(&mut self) -> Option<Timestamp> {
+        self.scheduler.last_watermark()
     }
 
     /// For a host that is waiting for something else: does what a poll would for the metrics.

@@ -290,6 +290,16 @@ impl Scheduler {
         batch
     }
 
+    /// Once all splits have ended: the watermark that their last records reached, if it is news.
+    pub(crate) fn last_watermark(&mut self) -> Option<Timestamp> {
+        let watermark = self.gate.advance_to_end();
+        if watermark <= self.announced || watermark < self.floor {
+            return None;
+        }
+        self.announced = watermark;
+        watermark.time()
+    }
+
     /// Whether a request to one of the numbered `sources` has yet to be answered.
     pub(crate) fn awaits_delivery(&self, sources: &[usize]) -> bool {
         let mut slots = self.slots.iter();
