@@ -181,6 +181,13 @@ impl Outputs {
     /// Ends the outputs of a job that has failed. What was sent outside the transaction is let out if
     /// it goes quickly, though no checkpoint counts on that.
     pub async fn abandon(self) {
+        // A job with a transaction has stored positions, and goes on from those.
+        let has_transaction = self
+            .iter()
+            .any(|output| output.destination().is_transactional());
+        if has_transaction {
+            self.iter().for_each(Output::expect_replay);
+        }
         // They aren't closed, since that tells a sink that the job has ended well.
         let outside = self
             .iter()

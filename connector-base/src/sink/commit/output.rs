@@ -87,6 +87,11 @@ impl Output {
         &self.destination
     }
 
+    /// Says that what is outstanding will be read again, so that a drop doesn't log it as lost.
+    pub(crate) fn expect_replay(&self) {
+        self.producer.expect_replay();
+    }
+
     /// How many records have ever been accepted.
     pub(crate) fn accepted(&self) -> u64 {
         self.producer.accepted()

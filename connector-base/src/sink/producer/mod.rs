@@ -293,6 +293,11 @@ impl Producer {
         self.0.connection.transactions()
     }
 
+    /// Says that what is outstanding will be read again, so that a drop doesn't log it as lost.
+    pub(super) fn expect_replay(&self) {
+        self.0.queue.expect_replay();
+    }
+
     /// How many records have ever been accepted.
     pub(super) fn accepted(&self) -> u64 {
         self.0.queue.accepted()

@@ -37,6 +37,8 @@ struct State {
     /// Some call has returned the error.
     is_error_seen: bool,
     is_closed: bool,
+    /// The host will read what is outstanding again, so dropping it loses nothing.
+    expects_replay: bool,
     warnings: WarningRate,
 }
 
@@ -55,6 +57,7 @@ impl SharedQueue {
             error: None,
             is_error_seen: false,
             is_closed: false,
+            expects_replay: false,
             warnings: WarningRate::default(),
         };
         Self {
@@ -145,6 +148,10 @@ impl SharedQueue {
         self.latch.trigger();
     }
 
+    pub(super) fn expect_replay(&self) {
+        lock(&self.state).expects_replay = true;
+    }
+
     pub(super) fn outstanding(&self) -> usize {
         lock(&self.state).outstanding.records()
     }
@@ -228,8 +235,11 @@ impl SharedQueue {
         let records = state.outstanding.records();
         let error = state.error.clone();
         let is_error_seen = state.is_error_seen;
+        let expects_replay = state.expects_replay;
         drop(state);
         match error {
+            None if expects_replay => {}
+            Some(error) if expects_replay && error.kind() == ErrorKind::Aborted => {}
             Some(error) if !is_error_seen => tracing::error!(
                 "a {kind} producer was dropped after a failure that no call had returned, with \
                  {records} more records outstanding: {error:#}"

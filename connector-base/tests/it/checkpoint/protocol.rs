@@ -242,6 +242,25 @@ async fn an_abort_in_a_joined_output_restores_all_outputs_within_the_process() {
     assert_eq!(log.texts(), texts(0..3));
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_abandoned_transaction_logs_no_loss_but_one_that_is_only_dropped_does() {
+    for is_abandoned in [true, false] {
+        let logs = connector_testing::Logs::capture();
+        let sinks = vec![output("a", Cluster::default().topic("a"))];
+        let mut checkpointer = job(settings(Faulty::new()), sinks);
+        let (_, outputs) = start(&mut checkpointer).await.unwrap();
+        outputs[0].send(Record::new("0")).await.unwrap();
+        assert_eq!(outputs[0].outstanding(), 1);
+        if is_abandoned {
+            outputs.abandon().await;
+        } else {
+            drop(outputs);
+        }
+        drop(checkpointer);
+        assert_eq!(logs.count("was dropped with"), usize::from(!is_abandoned));
+    }
+}
+
 #[tokio::test]
 async fn a_second_transaction_or_a_name_used_twice_is_refused_before_the_claim() {
     let backend = Faulty::new();
