@@ -4,7 +4,7 @@
 //! goes to another member only after a heartbeat has left it out.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, btree_map::Entry},
     sync::Arc,
     time::Duration,
 };
@@ -149,9 +149,9 @@ impl Consumer {
             };
             // A split of this name may still be held for an earlier topic, and has to go first.
             let split = split_name(name, *number);
-            if !self.held.contains_key(&split) {
-                seat.assignment.assign(&split);
-                self.held.insert(split, *partition);
+            if let Entry::Vacant(entry) = self.held.entry(split) {
+                seat.assignment.assign(entry.key());
+                entry.insert(*partition);
             }
         }
     }
