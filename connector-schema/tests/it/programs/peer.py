@@ -44,9 +44,7 @@ def client(url):
 
 
 def context(topic, is_key=False):
-    return SerializationContext(
-        topic, MessageField.KEY if is_key else MessageField.VALUE
-    )
+    return SerializationContext(topic, MessageField.KEY if is_key else MessageField.VALUE)
 
 
 def write_avro(registry, topic, schema, values, references=(), is_key=False):
@@ -68,9 +66,7 @@ def write_json(registry, topic, schema, values):
 
 
 def read_json(registry, topic, values):
-    read = JSONDeserializer(
-        None, schema_registry_client=client(registry), conf=dict(BY_TOPIC)
-    )
+    read = JSONDeserializer(None, schema_registry_client=client(registry), conf=dict(BY_TOPIC))
     return [read(bytes.fromhex(value), context(topic)) for value in values]
 
 
@@ -85,9 +81,7 @@ def message_class(files, message):
         Path(folder, "known").write_bytes(known.SerializeToString())
         options = ["-I.", "--descriptor_set_in=known", "--include_imports", "-oall"]
         subprocess.run(["protoc", *options, *files], cwd=folder, check=True)
-        compiled = descriptor_pb2.FileDescriptorSet.FromString(
-            Path(folder, "all").read_bytes()
-        )
+        compiled = descriptor_pb2.FileDescriptorSet.FromString(Path(folder, "all").read_bytes())
     pool = descriptor_pool.DescriptorPool()
     for file in compiled.file:
         pool.Add(file)
@@ -97,10 +91,7 @@ def message_class(files, message):
 def write_protobuf(registry, topic, files, message, values):
     kind = message_class(files, message)
     write = ProtobufSerializer(kind, client(registry), dict(BY_TOPIC))
-    return [
-        write(json_format.ParseDict(value, kind()), context(topic)).hex()
-        for value in values
-    ]
+    return [write(json_format.ParseDict(value, kind()), context(topic)).hex() for value in values]
 
 
 def read_protobuf(registry, topic, files, message, values):
@@ -108,10 +99,7 @@ def read_protobuf(registry, topic, files, message, values):
     kind = message_class(files, message)
     read = ProtobufDeserializer(kind, dict(BY_TOPIC), registry and client(registry))
     messages = [read(bytes.fromhex(value), context(topic)) for value in values]
-    return [
-        json_format.MessageToDict(each, preserving_proto_field_name=True)
-        for each in messages
-    ]
+    return [json_format.MessageToDict(each, preserving_proto_field_name=True) for each in messages]
 
 
 def create_topics(broker, topics):
@@ -135,9 +123,7 @@ def consume(broker, topic, count):
     consumer.assign([TopicPartition(topic, 0, 0)])
     messages = consumer.consume(count, PATIENCE_SECONDS)
     consumer.close()
-    return [
-        {"value": each.value().hex(), "headers": each.headers()} for each in messages
-    ]
+    return [{"value": each.value().hex(), "headers": each.headers()} for each in messages]
 
 
 class PulsarOrders:
@@ -188,9 +174,7 @@ def as_text(value):
 
 
 def main():
-    replies = [
-        globals()[request.pop("call")](**request) for request in json.load(sys.stdin)
-    ]
+    replies = [globals()[request.pop("call")](**request) for request in json.load(sys.stdin)]
     # Pulsar's client logs to the standard output, so the replies are the last line.
     print(f"\n{json.dumps(replies, default=as_text)}")
 
