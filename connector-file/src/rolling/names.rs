@@ -60,6 +60,7 @@ impl Run {
     }
 
     /// What the names of all the writer's hidden files begin with.
+    #[cfg(feature = "s3")]
     pub(super) fn hidden_prefix(&self) -> String {
         format!(".part-{}-", self.writer)
     }

@@ -58,6 +58,10 @@ fn s3_source(_location: &S3Location, _args: &CopyArgs) -> Result<AnySource, Fail
     usage("this build has no s3:// endpoints; build it with the feature `s3`")
 }
 
+#[cfg_attr(
+    not(any(feature = "kafka", feature = "kinesis", feature = "pulsar")),
+    allow(unused_variables)
+)]
 pub fn stream_source(
     stream: &Stream,
     reading: &Reading,
