@@ -20,6 +20,9 @@ pub enum Format {
     ///
     /// A null value, or one with a newline before its end, is refused, since it would be read back
     /// as other records.
+    ///
+    /// A value that ends in a newline is written as that one line. An empty value is an empty line,
+    /// which the source skips.
     #[default]
     Lines,
     /// A line is a JSON object with all of a record. What is written is read back unchanged.
@@ -29,6 +32,11 @@ pub enum Format {
     /// ```
     ///
     /// Bytes that aren't UTF-8 go in `key_base64` or `value_base64`. On input only the value is required.
+    ///
+    /// On input, a `value` that is JSON other than a string or null is taken as it is written. A
+    /// `timestamp` is a whole number of milliseconds, or a string with a time. Each header has a
+    /// key and a value, spelled as a record's are. `split`, `position` and any other field are
+    /// ignored.
     Records,
 }
 

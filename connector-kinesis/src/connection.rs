@@ -197,6 +197,9 @@ macro_rules! connection_setters {
 
         /// The profile to take from AWS's shared configuration files. Its credentials win over
         /// those in the environment.
+        ///
+        /// The profile must exist. If it has no credentials, such as one that only sets a region,
+        /// the SDK's usual chain supplies them.
         #[must_use]
         pub fn profile(mut self, name: impl Into<String>) -> Self {
             self.connection.profile = Some(name.into());
@@ -221,6 +224,9 @@ macro_rules! connection_setters {
         }
 
         /// How long one call to the service may take. Default: 30 seconds.
+        ///
+        /// When a call times out or its connection breaks, that connection and the idle ones are
+        /// replaced.
         #[must_use]
         pub fn request_timeout(mut self, timeout: std::time::Duration) -> Self {
             self.connection.request_timeout = timeout;

@@ -24,6 +24,27 @@ const QUEUE_LIMIT: usize = 8192;
 /// Standard output, pipes and devices can't be cut back, and get each record at least once.
 ///
 /// Serde reads one from a map of `path`, `format` and `watermarks`. Any other key is an error.
+///
+/// # Limits
+///
+/// A name that ends in `.bz2`, `.lz4`, `.xz` or `.zip` is refused. A standby waits for the file's
+/// lock. With checkpoints, moving the file fails the next write or checkpoint. The producer's queue
+/// holds 8,192 records unless you set its limit.
+///
+/// # Restoring
+///
+/// A checkpoint stores the file's length. The last 4 KiB before that length must match the
+/// checkpoint, and so must the path if the file is longer. A run keeps a note of its own bytes in
+/// `.NAME.writing`, beside the file, and removes the note when it ends well.
+///
+/// | Past the checkpoint, the file has | Result |
+/// |---|---|
+/// | What a crashed or failed run wrote | It is cut off and written again. A copy stays in `.NAME.cut` until as many lines have been written |
+/// | The same, with another program's lines after it or under a checkpoint of an earlier run; or anything, under state of version 1 | It is cut off, and a copy stays in `.NAME.cut-1` or the next free number. That is removed only if this run writes the very same lines |
+/// | Anything else, as when the checkpoint is from a backup, a later one was damaged, another program appended, or the note was lost | It stays. The job must first give those lines again, in any order up to about a million lines apart, and they aren't written twice. Any other line is an error of kind `DataLoss`, with the file untouched |
+///
+/// Copies are compressed as the file is. A job that ends while one is still kept names it in a
+/// warning.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "the settings of a file sink")]
 pub struct FileSink {

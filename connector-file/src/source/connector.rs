@@ -37,6 +37,59 @@ pub(super) const DEFAULT_LINE_LIMIT: ByteSize = ByteSize::mib(16);
 ///
 /// Serde reads one from a map of `path` and the setters' names, with a list for `exclude`. Any
 /// other key is an error.
+///
+/// # Input
+///
+/// What a file holds is told from its first 4 KiB.
+///
+/// | Input | Result |
+/// |---|---|
+/// | Zip, tar, Parquet, Avro or another binary format | An error that names the format |
+/// | Binary data of no known format, UTF-32, UTF-16 with no byte-order mark | An error. They are told by their NULs, so keep binary values in [`Format::Records`] |
+/// | Lines that end in CR alone | An error |
+/// | A UTF-8 byte-order mark | Removed |
+/// | Eight or more NULs before a line, as truncation or a crash leaves; NULs after a gzip member | Removed |
+/// | Lines that are empty or only white space | Skipped, and counted in line numbers |
+/// | Names that start with a dot; `Thumbs.db`, `desktop.ini`, `__MACOSX`, `_SUCCESS`, `_temporary`; a rolling sink's `_published-ID` | Skipped |
+/// | Links | Followed. A file with several names is read once, and a link that leads nowhere is a warning |
+/// | A last line with no newline | Read once the file has been unchanged for 2 s. If the file is still changing after 5 s, the line is left for the next run, with a warning |
+///
+/// At a clean stop, the rest of a pipe's current line is taken, and no more. All that was taken is
+/// written without regard to the rate or the drift. A line whose writer keeps the stop waiting for
+/// 2 s is dropped with a warning. A loop of your own gets the same from `SourceReader::drain`.
+///
+/// # Resuming
+///
+/// A checkpoint holds each file's inode and time of creation, and a checksum of the text before its
+/// position. A restore compares that text when the reader opens, for up to two minutes, and for any
+/// files that are left as it reads them.
+///
+/// | Since the checkpoint, the file | Result |
+/// |---|---|
+/// | Grew, changed after the position, or was replaced by a copy that starts with the same text | The read goes on |
+/// | Was renamed | The read goes on under the new name, and a new file of the old name is read from its top |
+/// | Was copied or compressed by log rotation, and then truncated or removed | The read goes on in the copy |
+/// | Was removed after it had been read to its end | It is forgotten. A file that comes under its name, then or later, is read from its top |
+/// | Was removed sooner, changed before the position with no copy, or added to a last line that had been read with no newline | An error of kind `DataLoss`, unless [`skip_lost_records`](Self::skip_lost_records) is on |
+///
+/// A rotated copy starts with the same text, and its name adds a suffix to the old name:
+/// `app.log.1.gz` for `app.log`. Where the old name is in use again, the names need only agree up
+/// to the first dot. Any other file is a new one, even if its text is the same. So is a finished
+/// file that an editor has replaced with other text, or that was changed where the file system
+/// keeps no time of creation.
+///
+/// A source of one file looks for its rotated copy in the same folder. A resume that names a
+/// rotated file as a further source, as `app.log*` does, is refused.
+///
+/// # Memory
+///
+/// A source reads and decodes on one thread of its own, with one file open at a time. Beside the
+/// reader's budget, a plain file that is being read takes about 10 KiB. A compressed or UTF-16 file
+/// and a pipe can't go back, so each also holds up to one line.
+///
+/// A compressed file with over 64 KiB of text holds its decoder until its end. That is 64 KiB for
+/// gzip, and at the makers' default levels about 2 MiB for zstd, 4 MiB for bzip2 and 8 MiB for xz.
+/// A file that asks for more than 128 MiB is refused.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(from = "Config")]
 pub struct FileSource {

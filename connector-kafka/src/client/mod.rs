@@ -6,12 +6,18 @@
 //!
 //! # Faults
 //!
+//! - At the start, the client gives up on the bootstrap servers after four tries, since a wrong
+//!   address is likelier than an outage. Later it asks one broker for metadata, and turns to the
+//!   next when that one fails. The bootstrap servers always stay among them.
+//! - A request that is safe to repeat is repeated for 15 s, and then the job's retries take over.
+//! - A login or certificate that is refused at the start is an `Authentication` error. After one has
+//!   worked, it is retried until that broker has refused for a minute.
 //! - A broker that is starting or fenced lists no brokers. Its word on topics is ignored, and another
 //!   is asked.
 //! - When a request times out, every connection to that broker that has been silent for half of
 //!   `socket.timeout.ms` is replaced too.
 //! - An error code that this release doesn't know is retried, and warnings give its number.
-//! - When a SASL session nears its end, requests in flight finish, and a new connection takes over.
+//! - At four fifths of a SASL session, requests in flight finish, and a new connection takes over.
 
 mod admin;
 mod cluster;

@@ -8,6 +8,17 @@
 //! Kafka checks who commits, but not whose partition it is. So a partition is given back to the
 //! coordinator only after its last commit, and one that is lost is dropped before the member joins
 //! again.
+//!
+//! Kafka can't make a plain commit conditional. So one that timed out may still arrive after the
+//! same member's next, and move the offset back until the member commits that partition again. A
+//! crash just then repeats more records, and loses none. With exactly-once that can't happen.
+//!
+//! Under the consumer protocol, an offset's retention counts from its commit. So a member also
+//! commits the offsets that haven't changed: every 12 intervals, at least about hourly, and
+//! whenever it gives a partition up.
+//!
+//! A partition whose last owner has sent its offset in a transaction that is still open waits for
+//! the outcome, while the others flow.
 
 mod assignor;
 mod classic;

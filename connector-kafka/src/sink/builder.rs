@@ -35,6 +35,28 @@ use crate::settings::{ClientPath, Options, Settings};
 /// )?;
 /// # Ok::<(), serde_json::Error>(())
 /// ```
+///
+/// # Records
+///
+/// Order also holds within each partition, unless partitions are added while the sink runs. A
+/// record with no timestamp is stored with the current time, and one from before 1970 is refused. A
+/// record for a topic or a partition that doesn't exist fails the job as `NotFound`.
+///
+/// The size limit is the `max.message.bytes` of the record's topic, or 1,048,588 bytes if the user
+/// may not read the topic's settings. The option `message.max.bytes` overrides it. A record over
+/// that limit, less 100 bytes and 10 for each header, is refused as `TooLarge` before it is queued.
+/// With compression, one of up to 64 MiB is stored if it fits once compressed.
+///
+/// When a broker rejects a record, the error gives its size, position and timestamp. The other
+/// records of its batch are sent again, in order.
+///
+/// # A deleted topic
+///
+/// Before each checkpoint counts, and at the close, the sink compares the id of every topic that it
+/// has written to. If one was deleted, or deleted and made again, the job fails as `DataLoss`. A
+/// topic that [`topic_by`](Self::topic_by) chose may be deleted once a checkpoint has passed its
+/// last record. Brokers before 2.8 have no ids, so there a topic that was made again goes
+/// unnoticed.
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "super::options::SinkConfig")]
 pub struct KafkaSink {
@@ -152,6 +174,28 @@ impl KafkaSink {
     ///
     /// In a [shared](connector_base::Pipeline::share) job the transactions commit the group's
     /// offsets, and each member writes under an id of its own that begins with `id`.
+    ///
+    /// The sink writes through a `Pipeline` or a `TransactionalProducer`, never a shared
+    /// `Producer`. Sending stops for about four round trips at each commit, beside the time to
+    /// store the checkpoint. A sink that is dropped aborts its transaction.
+    ///
+    /// A running job whose transaction is lost restores by itself, unless another copy has taken
+    /// over. Each step of a restore waits for the cluster for at most 90 seconds.
+    ///
+    /// # Hanging transactions
+    ///
+    /// Kafka may leave a transaction open in a partition that had no leader when it ended. The job
+    /// looks for one after each commit, and before and after it fences at a restore. It writes
+    /// nothing while a partition has no leader to ask.
+    ///
+    /// | Situation | Result |
+    /// |---|---|
+    /// | The user may not alter the cluster, which ending one needs | The job stops as `Authentication`, and says which way it was decided. An aborted one can also be ended with `kafka-transactions.sh abort` |
+    /// | Another client has taken the id since | The job stops as `CorruptState`, with the partition and the offset. The topic `__transaction_state` shows the outcome |
+    /// | The user may not read an output | The job can't tell whose transaction is open there. It waits until all that were open have ended, and fails after 90 s. It does so at a restore, and at a commit if the partition is new to it or has changed its leader |
+    /// | Only librdkafka can log in, as with Kerberos | The job waits in the same way, at a restore and after every commit. So another writer's transactions in an output slow it down |
+    /// | A topic that `topic_by` chose | It is checked after each commit, and after a restore just before the first write to it. If the job restores again before that, the outcome is forgotten |
+    /// | Brokers before Kafka 3.0 | They can't be asked, and nothing is checked |
     #[must_use]
     pub fn exactly_once(mut self, id: impl Into<String>) -> Self {
         self.transactional_id = Some(id.into());
@@ -160,6 +204,10 @@ impl KafkaSink {
 
     /// The topic in which an [exactly-once](Self::exactly_once) job records its commits. It is
     /// created if need be. Default: `connector-progress-ID`.
+    ///
+    /// It gets one partition, compaction, the output's replicas and `min.insync.replicas`, and
+    /// segments of 50 MiB. The last two are left out if the cluster refuses them. If you create it,
+    /// do the same. A shared job refuses this setting, since the group's offsets are its progress.
     #[must_use]
     pub fn progress_topic(self, topic: impl Into<String>) -> Self {
         self.native("progress_topic", &topic.into())
@@ -225,6 +273,10 @@ impl KafkaSink {
 
     /// Writes records that are older than the topic's retention even to a partition that has no
     /// newer one, where Kafka deletes them within minutes. Default: `false`, which fails the job.
+    ///
+    /// Either way, an old record among current ones is stored. If it has no key, it goes to a
+    /// partition that has current records. The check uses this machine's clock, and is left out if
+    /// the user lacks `DescribeConfigs` on the topic.
     #[must_use]
     pub fn allow_expired_records(mut self, enabled: bool) -> Self {
         self.allow_expired_records = enabled;
@@ -249,6 +301,9 @@ impl KafkaSink {
     ///
     /// Any other key is a native client setting, by librdkafka's name or Java's. One that is
     /// unknown, has a wrong value or would break a guarantee is an error at connect.
+    ///
+    /// [`KafkaSource::option`](crate::KafkaSource::option) describes logins, stores and Java's
+    /// names, and [`WritePath`] the settings for writing.
     #[must_use]
     pub fn option(mut self, key: impl AsRef<str>, value: impl AsRef<str>) -> Self {
         let key = key.as_ref();
@@ -275,6 +330,8 @@ impl KafkaSink {
     }
 
     /// Authenticates by SASL OAUTHBEARER, with tokens from `callback`. Set `security.protocol` too.
+    ///
+    /// [`KafkaSource::oauth_tokens`](crate::KafkaSource::oauth_tokens) says when it is called.
     #[must_use]
     pub fn oauth_tokens<F>(mut self, callback: impl Fn() -> F + Send + Sync + 'static) -> Self
     where

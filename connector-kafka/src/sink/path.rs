@@ -19,6 +19,48 @@ use crate::{
 const ZSTD_FROM: i16 = 7;
 
 /// Which client writes records. Both store the same state, so a job can switch at a restore.
+///
+/// # The direct path
+///
+/// It takes the connection and security settings of [the direct read path](crate::ReadPath), and
+/// these:
+///
+/// | Setting | Default | Meaning |
+/// |---|---|---|
+/// | `batch.size` | 1,000,000 | The most bytes in a batch of several records, before compression. The topic's limit applies too |
+/// | `batch.num.messages` | None | The most records in a batch |
+/// | `message.max.bytes` | | Overrides the topic's limit, and is the most bytes in a request of several batches, which is otherwise 5 MiB |
+/// | `linger.ms` | | Overrides the sink's `linger` |
+/// | `compression.level` | The codec's | For gzip and zstd |
+/// | `max.in.flight.requests.per.connection` | 5 | From 1 to 5 |
+/// | `request.timeout.ms` | 25 s | How long a broker waits for its replicas. It is at most five sixths of `socket.timeout.ms` |
+/// | `metadata.max.age.ms` | 5 min | How soon keys are spread over added partitions |
+/// | `delivery.timeout.ms` | None | Fails the producer once a record has waited this long. It is checked each second |
+/// | `retries`, `buffer.memory`, `queue.buffering.max.messages` | | No effect. The producer's queue bounds what is outstanding |
+///
+/// Compression runs on the producer's runtime, and so uses one core. If an acknowledged batch has
+/// vanished from the log, as after an unclean election, the producer fails as `DataLoss`.
+///
+/// # Through librdkafka
+///
+/// Any `partitioner` but `murmur2_random` selects librdkafka. So does `enable.idempotence=false`,
+/// which is allowed only with `max.in.flight.requests.per.connection=1`, and lets retries repeat
+/// records. These things differ:
+///
+/// - A timestamp of 0 is stored as 1 ms, since librdkafka takes 0 for the current time.
+/// - A record must fit the size limit before compression under exactly-once, with `topic_by`, or if
+///   `message.max.bytes` is set.
+/// - Outside a transaction, a failure can repeat records that are over a day old, since the broker
+///   forgets their producer.
+/// - Each silent connection is replaced only after a timeout of its own.
+/// - The error for a rejected record lacks the broker's reason. The sink sends the other records
+///   again over new connections, and up to 4,096 of them one at a time if it can't tell which was
+///   meant.
+/// - Under exactly-once, a record that the broker rejects ends its transaction and fails the job.
+///   Only one that the topic's settings rule out can be set aside.
+/// - A batch that was stored ahead of a refused one is repeated behind it, so that each key ends on
+///   its newest record. That happens only with a producer's first batches to a partition, or
+///   without idempotence.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

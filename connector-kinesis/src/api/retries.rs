@@ -1,4 +1,12 @@
 //! Retries for calls that the base doesn't repeat, such as those of a start.
+//!
+//! | Error | While the job runs | While it starts |
+//! |---|---|---|
+//! | A throttle, a server's fault or the server's request timeout | Retried up to the `retry_deadline` | Retried for 10 s |
+//! | An expired token, or a signature refused for a wrong clock | Retried for a minute, with credentials fetched again and the server's time | Retried for 10 s |
+//! | A connection that fails | Retried up to the `retry_deadline` | Tried three times |
+//! | No answer within `request_timeout` | Retried up to the `retry_deadline` | Fails |
+//! | A wrong key, a missing permission or an invalid request | Fails | Fails |
 
 use std::time::Duration;
 

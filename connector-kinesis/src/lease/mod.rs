@@ -16,6 +16,9 @@
 //!
 //! Our own attributes start with `connector`, and carry a version. They hold the watermark and the
 //! full position, and count only while the row's checkpoint is the one that they were written with.
+//!
+//! A child's lease is taken only when its parents are stored as finished, whichever members read
+//! them. A finished shard's row is deleted once the shard has expired.
 
 mod balance;
 mod connect;

@@ -43,6 +43,24 @@ use crate::{
 /// )?;
 /// # Ok::<(), serde_json::Error>(())
 /// ```
+///
+/// # Limits
+///
+/// Each shard has its own queue, rate limit and back-off, and one `PutRecords` call in flight. Only
+/// failed entries are sent again. A record's key and value may have 1 MiB, or up to 10 MiB if the
+/// stream says so. The random key of a record with none has 8 characters, and readers see it.
+///
+/// The sink waits 30 seconds for a stream that has disappeared. If that had acknowledged records of
+/// this run, the next checkpoint or the close fails as `DataLoss`, even if it has been made again.
+///
+/// # Sizing the producer's queue
+///
+/// About 100 kB for each shard keeps every shard busy at the default linger. So records of 200
+/// bytes need a `queue_limit` of 500 for each shard, and the default `queue_bytes` covers 160
+/// shards. A much longer queue adds no speed, and a checkpoint waits for it to drain.
+///
+/// By default `queue_limit` is 2,000 for each shard that is open at the start, or 10,000 with
+/// aggregation, up to 50,000. With [`stream_by`](Self::stream_by) it is 50,000.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "super::options::SinkConfig")]
 pub struct KinesisSink {
@@ -93,6 +111,10 @@ impl KinesisSink {
 
     /// Packs small records into aggregates of up to 51,200 bytes, as the Kinesis Producer Library
     /// does. Every reader of the stream must then unpack them. Default: false.
+    ///
+    /// The Kinesis Client Library drops a whole aggregate if one of its records belongs to another
+    /// shard. So if a shard is split while an aggregate is on its way, and its records then belong
+    /// to both children, it is sent again. This crate's source sees those records twice.
     #[must_use]
     pub fn aggregate(mut self, aggregate: bool) -> Self {
         self.aggregate = aggregate;
@@ -180,6 +202,11 @@ impl KinesisSink {
     /// stream.
     ///
     /// It is called more than once for a record, and must give the same answer each time.
+    ///
+    /// It may choose up to 10,000 streams. A process opens ten new ones a second, since an account
+    /// may describe streams only 20 times a second. A new stream's size limit isn't known at first,
+    /// so the error for a record that is too large may come from the background. Among more than 40
+    /// streams, a deletion may be reported some checkpoints later.
     #[must_use]
     pub fn stream_by(
         mut self,

@@ -43,6 +43,30 @@ use crate::{
 /// )?;
 /// # Ok::<(), serde_json::Error>(())
 /// ```
+///
+/// # Memory
+///
+/// `GetRecords` can be limited in records but not in bytes. So replies in flight have a second
+/// budget, equal to the reader's `buffer` and at least 10 MiB, whatever the number of shards. A
+/// reply takes up to about three times its size while the SDK decodes it. If records grow suddenly
+/// in all shards at once, the worst case by default is 16 replies of 10 MiB, once for each shard.
+///
+/// # Taking over from KCL
+///
+/// The first members of a shared source watch the Kinesis Client Library's (KCL's) table for a sign
+/// of life: for 10 s, or 40 s if it has a KCL 3 leader's lock. Then they go on from KCL's
+/// checkpoints, inside an aggregate too. Tables with the keys of several streams work as well.
+///
+/// - A member that sees a worker of KCL 2 or 3 write fails: as `Config` while it starts, with the
+///   table untouched, and as `Fenced` later.
+/// - If the table has no leader's lock and KCL's `failoverTimeMillis` is over 30 s, set
+///   [`lease_duration`](Self::lease_duration) as high. Otherwise a live worker may be noticed only
+///   after the takeover.
+/// - A checkpoint of `LATEST` or `AT_TIMESTAMP` names no place, so that shard follows
+///   [`start`](Self::start). The default reads it whole.
+/// - A checkpoint whose own record has expired is a loss, since its row doesn't say whether others
+///   expired after it. For a shard that was merely quiet, take over once with
+///   [`skip_lost_records`](Self::skip_lost_records).
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "super::options::SourceConfig")]
 pub struct KinesisSource {
@@ -98,6 +122,8 @@ impl KinesisSource {
     ///
     /// A shard that is merged from a chosen one and another is read whole. A number that the stream
     /// doesn't have is refused, and so is a checkpoint that has other shards.
+    ///
+    /// A shared source reads the whole stream, and refuses this setting.
     #[must_use]
     pub fn shards(mut self, numbers: impl IntoIterator<Item = u32>) -> Self {
         let numbers = BTreeSet::from_iter(numbers);
@@ -111,6 +137,9 @@ impl KinesisSource {
     }
 
     /// Where to start when there is no checkpoint. Default: the oldest record.
+    ///
+    /// `Latest` is resolved to each shard's last sequence number when the job starts. Times go by
+    /// the server's clock, as given in its replies.
     #[must_use]
     pub fn start(mut self, start: Start) -> Self {
         self.start = start;
@@ -156,7 +185,9 @@ impl KinesisSource {
     /// How many bytes a second polling reads from one shard. Default: 1,800 KiB.
     ///
     /// All the polling readers of a shard share 2 MiB a second, and more has the effect of that.
-    /// After a throttle, the reader takes at most half of it for a while.
+    /// For 30 seconds after a throttle, the reader takes at most half of it, in two calls a second.
+    /// A job that has its shards to itself can take all, with a
+    /// [`poll_interval`](Self::poll_interval) of 200 ms and a rate of 2 MiB.
     #[must_use]
     pub fn shard_bytes_per_second(mut self, bytes: ByteSize) -> Self {
         self.shard_bytes_per_second = bytes;
@@ -168,6 +199,18 @@ impl KinesisSource {
     /// Each job needs its own. A name that is new is registered, and is deregistered when the
     /// reader is [closed](connector_base::SourceReader::close). A consumer that exists is left,
     /// and so is that of a shared source, which all its members use.
+    ///
+    /// Give a consumer in another account by its ARN, once the stream's owner has registered it,
+    /// since a name can't be looked up across accounts. After a restart, the first records can take
+    /// five seconds, since the service refuses a new subscription that soon after the last.
+    ///
+    /// The server decides the size of an event, so fan-out holds up to two events a shard beside
+    /// the reader's `buffer`, and what HTTP/2 buffers. The subscription of a paused shard is
+    /// dropped within five seconds, which frees that memory. A quiet shard reports in about every
+    /// five seconds, which is therefore the precision of idleness.
+    ///
+    /// The emulator `kinesis-local` never ends a subscription at a shard's end, so use polling to
+    /// try resharding there.
     #[must_use]
     pub fn fan_out(mut self, consumer: impl Into<String>) -> Self {
         self.consumer = Some(consumer.into());
@@ -175,6 +218,11 @@ impl KinesisSource {
     }
 
     /// Whether aggregates are unpacked into their records. Default: true.
+    ///
+    /// An aggregate with a wrong checksum or body is passed on as a plain record. Unlike the
+    /// Kinesis Client Library, the reader drops no sub-record for belonging to another shard. An
+    /// aggregate may hold 1,000,000 records or keys, and unpack to 256 MiB. A larger one fails as
+    /// `TooLarge`, and `false` reads it whole.
     #[must_use]
     pub fn deaggregate(mut self, deaggregate: bool) -> Self {
         self.deaggregate = deaggregate;
@@ -183,6 +231,15 @@ impl KinesisSource {
 
     /// Whether to go on, with a warning, when unread records have expired. By default that is an
     /// error of kind [`DataLoss`](connector_base::ErrorKind::DataLoss).
+    ///
+    /// Each position holds the time at which its reader was last caught up. It is a loss if that is
+    /// longer ago than the retention and the position's own record is gone, or if an unread shard
+    /// has expired. A shard that is merely quiet is no loss, as long as the job runs and
+    /// checkpoints.
+    ///
+    /// The retention that counts is the shorter of the present one and the one stored in the
+    /// position, since Kinesis doesn't say when it was raised. So the error can come even if a
+    /// raise came in time. A position of format version 1 goes by the present one.
     #[must_use]
     pub fn skip_lost_records(mut self, skip: bool) -> Self {
         self.skip_lost_records = skip;
@@ -194,6 +251,11 @@ impl KinesisSource {
     ///
     /// A shared source whose stream has an [`endpoint`](Self::endpoint) is refused without one, so
     /// that a trial on an emulator never writes to a table at AWS.
+    ///
+    /// `AWS_ENDPOINT_URL` and `AWS_ENDPOINT_URL_DYNAMODB` count as endpoints. The table is in the
+    /// caller's own account, and is reached with the source's credentials. With
+    /// [`sdk_client`](Self::sdk_client) that isn't possible, so give
+    /// [`sdk_config`](Self::sdk_config).
     #[must_use]
     pub fn lease_endpoint(mut self, url: impl Into<String>) -> Self {
         self.leases.endpoint = Some(url.into());
@@ -205,6 +267,10 @@ impl KinesisSource {
     ///
     /// It renews its leases and scans the table three times in that period, so a longer one costs
     /// fewer requests. The members of a group may differ in this setting.
+    ///
+    /// With the defaults, a killed member's shards move after 7 to 19 s, and after at most 25 s in
+    /// a simulation with faults. A member that is frozen, or can't reach the table, drops its
+    /// shards shortly before they can be taken, and rejoins when it can.
     #[must_use]
     pub fn lease_duration(mut self, duration: Duration) -> Self {
         self.leases.duration = duration;

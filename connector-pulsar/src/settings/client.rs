@@ -108,6 +108,8 @@ macro_rules! client_setters {
         }
 
         /// Authenticates with the token in a file, which is read again whenever the broker asks.
+        ///
+        /// It is also read at each connection, and when its token has expired.
         #[must_use]
         pub fn token_file(mut self, path: impl Into<std::path::PathBuf>) -> Self {
             self.client.credentials = Some($crate::settings::Credentials::TokenFile(path.into()));
@@ -115,6 +117,10 @@ macro_rules! client_setters {
         }
 
         /// Authenticates with tokens from an OAuth 2.0 issuer, and renews them.
+        ///
+        /// A token is renewed after three quarters of its life, without reconnecting, and serves
+        /// for the rest while the issuer is out of reach. The key `oauth2_credentials_file` names a
+        /// JSON file with `client_id`, `client_secret` and perhaps `issuer_url`.
         #[must_use]
         pub fn oauth2(mut self, credentials: $crate::settings::OAuth2) -> Self {
             self.client.credentials = Some($crate::settings::Credentials::OAuth2(credentials));
@@ -122,6 +128,9 @@ macro_rules! client_setters {
         }
 
         /// Trusts the authorities in this PEM file for `pulsar+ssl://`, in place of the system's.
+        ///
+        /// They need not be roots, and an OAuth 2.0 issuer may use these or the system's. The
+        /// broker's host name is always verified.
         #[must_use]
         pub fn ca_file(mut self, path: impl Into<std::path::PathBuf>) -> Self {
             self.client.ca_file = Some(path.into());
@@ -151,6 +160,10 @@ macro_rules! client_setters {
         }
 
         /// How long to wait for a connection or an answer. Default: 30 seconds.
+        ///
+        /// A broker also refuses a request when its own check of permissions fails. So if it
+        /// refuses what it has allowed earlier in the run, that is retried for twice this long. Any
+        /// other refusal fails the job at once.
         #[must_use]
         pub fn request_timeout(mut self, timeout: std::time::Duration) -> Self {
             self.client.request_timeout = timeout;

@@ -33,6 +33,33 @@ use crate::{
 /// )?;
 /// # Ok::<(), serde_json::Error>(())
 /// ```
+///
+/// # Records
+///
+/// A key that isn't UTF-8 travels in Base64, as in Java, and so does one that was read from Pulsar
+/// in that form. Records with no key go to each partition in turn, a batch at a time. A record over
+/// the broker's size limit, less 256 bytes, is refused before it is queued and before compression.
+/// The sink writes no chunks and uses no transactions.
+///
+/// # When the broker pushes back
+///
+/// The sink waits, with warnings, for room under a backlog quota or a limit of producers. It fails
+/// if the topic has `encryptionRequired`, or another producer has exclusive access.
+///
+/// A broker enforces a publish rate limit by reading nothing for a while. So each partition starts
+/// with 100 records in flight, and sends more at once only while receipts come within a tenth of
+/// [`request_timeout`](Self::request_timeout). A pause that outlasts that timeout stores the
+/// records in flight twice. That can happen at the start under a limit below 7 records a second for
+/// each partition, and when a limit is imposed on a running job.
+///
+/// # A deleted topic
+///
+/// Pulsar gives a topic no id, so the sink asks a broker to tell it of deletions. That takes
+/// `produce` or `consume` on the whole namespace. A permission on the topic alone is deleted with
+/// the topic, and the sink then fails as `Authentication`. The sink misses a topic that is made
+/// again while it reaches no broker, or whose own permission is back before the job fails.
+///
+/// A missing topic is never created, though an old broker may create one when it is asked about it.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "super::options::SinkConfig")]
 pub struct PulsarSink {
@@ -92,6 +119,14 @@ impl PulsarSink {
 
     /// Which schema the messages name. Default: that of the Pulsar message that a value was read
     /// from, or else none.
+    ///
+    /// A record carries its schema, and the binary form of its key, in its position. So one that
+    /// you build anew has neither, nor has one that has passed through a file or another system.
+    ///
+    /// By default such a value fails the job if the topic enforces its schema. It also fails if the
+    /// topic has several Avro or key-value versions, unless the value is null or its record was an
+    /// untyped Pulsar message. As text, the choice is `copied`, `latest`, a version's number or
+    /// `none`.
     #[must_use]
     pub fn schema(mut self, schema: SchemaChoice) -> Self {
         self.schema = schema;
@@ -100,6 +135,9 @@ impl PulsarSink {
 
     /// Which records may share a batch. Default: those with one key, while timestamps keep their
     /// order.
+    ///
+    /// Records with no key are batched fully. For `Key_Shared` consumers and the exact order given,
+    /// set [`batch_records`](Self::batch_records) to 1.
     #[must_use]
     pub fn batching(mut self, batching: Batching) -> Self {
         self.batching = batching;

@@ -38,6 +38,33 @@ use crate::{
 /// )?;
 /// # Ok::<(), serde_json::Error>(())
 /// ```
+///
+/// # Messages
+///
+/// Pulsar stores a partition as a series of *ledgers*. A ledger is a series of *entries*, and an
+/// entry is one message or one batch. So a position is `LEDGER:ENTRY`, with `:BATCH_INDEX` in a
+/// batch.
+///
+/// A record's key is the partition key, and ordering keys aren't carried. Its value is the payload,
+/// in which null and empty differ. An event time of 0 counts as none. The source reads LZ4, zlib,
+/// zstd and Snappy, the last in Java's raw form and the `pulsar` crate's framed one.
+///
+/// A chunked message is handed out at its last chunk. One that its producer leaves unfinished is
+/// dropped with a warning once the partition has moved on by 10 minutes of publish time, or by a
+/// day for a replicated message. No one entry counts for more than a minute of that. If more of the
+/// message comes after all, that is an error of kind `DataLoss`.
+///
+/// On a compacted topic, a read from the earliest message or from a time first gives what
+/// compaction has kept of the messages that the broker no longer has. When a message TTL moves the
+/// reader's cursor, the source still reads whatever the broker stores.
+///
+/// # Memory
+///
+/// Beyond the reader's budget, each partition may hold one fetch of entries on their way. That is
+/// twice as much, or 64 KiB, if they turn out larger than those before. The fetches add up to less
+/// than half of the budget, or less than all of it where that would leave a partition under 64 KiB.
+/// A partition may also hold one more entry, the entry being decoded, and unfinished chunked
+/// messages up to [`max_message_size`](Self::max_message_size).
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "super::options::SourceConfig")]
 pub struct PulsarSource {
@@ -69,6 +96,8 @@ impl PulsarSource {
     ///
     /// A topic is `name`, `tenant/namespace/name` or `persistent://tenant/namespace/name`. It may be
     /// partitioned or plain, or one partition, like `orders-partition-3`.
+    ///
+    /// The address may list several hosts, with commas between them.
     pub fn new(
         address: impl Into<String>,
         topics: impl IntoIterator<Item = impl Into<String>>,
@@ -140,6 +169,8 @@ impl PulsarSource {
 
     /// With no checkpoint, reads a plain topic or one partition, such as `orders-partition-3`, from
     /// the message `id` on. It overrides [`start`](Self::start).
+    ///
+    /// For a chunked message, give its first chunk. As text, an id is `LEDGER:ENTRY[:BATCH_INDEX]`.
     #[must_use]
     pub fn start_from(mut self, split: impl Into<String>, id: MessageId) -> Self {
         match Topic::parse(&split.into()) {
@@ -165,6 +196,10 @@ impl PulsarSource {
     /// checkpoint. The broker then keeps what the job still needs, and shows its backlog.
     ///
     /// The name must be this job's alone. The subscription never decides where reading starts.
+    ///
+    /// It is yours to delete. The job visits it every 20 seconds, so it doesn't expire while the
+    /// job runs. If the topic has room for only one consumer, the job acknowledges only when it
+    /// ends, and warns until then.
     #[must_use]
     pub fn subscription(mut self, name: impl Into<String>) -> Self {
         self.subscription = Some(name.into());
@@ -175,6 +210,10 @@ impl PulsarSource {
     /// named from its id, and is deleted when its checkpoints are discarded. Default: on.
     ///
     /// Turn it off only where the topics' retention outlasts any pause of the job.
+    ///
+    /// The subscription is `connector-JOB_ID-SOURCE_TAG`, and is made after the job's first
+    /// checkpoint. The job also deletes it when it is given another. Checkpoints in memory get no
+    /// subscription, and a bare `SourceReader` gets one only if it is given a `job_id`.
     #[must_use]
     pub fn job_subscription(mut self, enabled: bool) -> Self {
         self.job_subscription = enabled;
@@ -199,6 +238,27 @@ impl PulsarSource {
 
     /// Logs, counts and reads past messages that were deleted before they were read. By default they
     /// are an error of kind `DataLoss`.
+    ///
+    /// The broker deletes whole ledgers, and doesn't say what was in them. If the last entry that
+    /// the job read is gone, the source goes by what it can still see:
+    ///
+    /// | What the broker shows | Result |
+    /// |---|---|
+    /// | Nothing was written after that entry, or the subscription still stands on it | No loss |
+    /// | Later messages existed: the rest of a batch or ledger, a bound, or a subscription that was moved on | A loss |
+    /// | There is no subscription, or it was deleted or made again, as with its topic | A loss, since nothing kept the messages |
+    /// | A topic that the pattern matched has been deleted | A loss, unless the job had read it to its end within the last 5 seconds |
+    /// | The position is beyond the end, as from another cluster's checkpoint | A loss |
+    ///
+    /// Without a subscription, an empty ledger that was deleted looks like a full one. Such a job
+    /// goes on if it had read the partition to its end within the last 5 seconds, which covers an
+    /// unload. After a longer break it fails, unless it is still running and the partition was
+    /// empty: then it warns. So does the first run after a version 1 checkpoint of an empty
+    /// partition.
+    ///
+    /// Newer brokers move a subscription from a ledger's end to the next one's start, which hides
+    /// whether the job or a TTL put it there. On any version but 3.0.0 to 3.0.7, 4.0.0 to 4.0.8,
+    /// 4.1.0 and 4.1.1, a subscription in that place is therefore a warning.
     #[must_use]
     pub fn skip_lost_records(mut self, enabled: bool) -> Self {
         self.skip_lost_records = enabled;

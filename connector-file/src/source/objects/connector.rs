@@ -31,6 +31,13 @@ const CONCURRENCY: usize = 16;
 ///
 /// Each object is a split, named by its key within the prefix. A later run from the same checkpoint
 /// reads the objects that were added. It needs the cargo feature `s3`.
+///
+/// A checkpoint knows an object by its size and ETag. A plain object resumes at its position, and a
+/// compressed one is decoded again from its top. One that was removed after it had been read to its
+/// end is forgotten.
+///
+/// Sixteen objects are fetched at once, in ranges of 8 KiB to 4 MiB. Each holds at most one range
+/// beside the reader's budget.
 #[derive(Debug, Clone)]
 pub struct S3Source {
     /// A wrong URL may hold a password.

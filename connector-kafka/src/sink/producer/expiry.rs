@@ -7,6 +7,23 @@
 //!
 //! So an *old* batch is never in flight beside another, and after a failure it is sent again only
 //! if a search of the log hasn't found it.
+//!
+//! A batch is old if its newest record is dated over 12 hours ago. One that the search finds counts
+//! as stored once `min.insync.replicas` are in sync.
+//!
+//! # When a batch is stored twice
+//!
+//! None of these cases loses a record, and none arises in a transaction.
+//!
+//! - The user may not read the topic, or lacks `DescribeConfigs` while a replica is out of sync.
+//!   Only the log tells whose batch was stored, so the batch is sent again with a warning. If the
+//!   broker has just forgotten the producer, it is stored twice in a row.
+//! - A request from a failed connection reaches the log only after the search, and the broker
+//!   forgets between it and its retry. The batch is then stored twice, possibly behind later ones,
+//!   since a client can't take back a request. A user who may not read can also get a false
+//!   `DataLoss`.
+//! - `producer.id.expiration.ms` is under 12 hours, and records are older than it. The producer
+//!   counts on the default, so a batch may be repeated. Each key still ends on its newest record.
 
 use std::time::Duration;
 

@@ -50,7 +50,7 @@
 //! for each row above, and a simulation with lost replies, late requests, changes of leader,
 //! rejections, brokers that forget, and sequences and epochs that run out. It checks that each good
 //! record is stored once and in order, apart from the cases of a backfill that
-//! `docs/kafka-producer.md` lists, and that the producer finishes once the faults end. The test suite
+//! `expiry` lists, and that the producer finishes once the faults end. The test suite
 //! runs 500 seeds. For more, or to replay one:
 //!
 //! ```sh

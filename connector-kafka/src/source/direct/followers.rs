@@ -1,4 +1,12 @@
 //! Reading from the replica that a partition's leader names, as it may for a client with a rack.
+//!
+//! A partition goes back to its leader after 30 s, or `metadata.max.age.ms` if that is less, to ask
+//! again. So a follower that has fallen out of step delays records by that long at most, and its
+//! partition may count as idle meanwhile.
+//!
+//! After any failure at a follower, the rack is withheld for 30 s, and leaders serve the partitions
+//! that come back to them. Only a leader is believed about lost records, or that a stop time is
+//! reached.
 
 use std::time::Duration;
 
