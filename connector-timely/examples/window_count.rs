@@ -2,6 +2,25 @@
 //!
 //! It prints `{"window_start": MILLIS, "count": N}` for each minute. After a crash, the minutes
 //! since the last checkpoint are printed again, with the same counts.
+//!
+//! It reads a folder or a Kafka topic to its end, or with `--follow` waits for new records in the
+//! topic.
+//!
+//! ```text
+//! cargo build --release -p connector-timely --example window_count
+//! count=target/release/examples/window_count
+//! $count samples -w 4
+//!
+//! $count kafka://localhost:9092/events --checkpoint state -n 2 -p 0 &
+//! $count kafka://localhost:9092/events --checkpoint state -n 2 -p 1
+//! ```
+//!
+//! Kill either process, and the other ends too. Start them again, with any `-n` and `-w`, and they
+//! go on from the last checkpoint. `--checkpoint-interval` is `1s` by default.
+//!
+//! `-w`, `-n`, `-p` and `-h` are timely's flags: the threads, the processes, this process's number,
+//! and a file of their addresses. A record that is later than `--out-of-order`, `5m` by default,
+//! gives its minute a further line, and a warning at the end.
 
 use std::{io::Write, process::ExitCode, time::Duration};
 

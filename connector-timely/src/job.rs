@@ -49,6 +49,33 @@ impl Job {
     /// Takes checkpoints, and goes on from the last. Only worker 0 needs to reach the location.
     ///
     /// Their `allow_dropped_state` covers sources, operators and sinks.
+    ///
+    /// An `s3://` location needs the cargo feature `s3`. Each worker's sinks get the checks of a
+    /// changed destination, and of a job that reads its own output.
+    ///
+    /// A second copy with a mistake usually fails before it stops the running one. But an operator
+    /// with a [hook](crate::Context::hook) can take its restored state only once. So if the last
+    /// checkpoint shows such an operator, only the sources are checked first. The same holds if
+    /// that checkpoint is damaged or has keyed state of version 1, or if there is none. If two
+    /// copies that add a job's first such operator start at once, both may stop. Nothing is lost,
+    /// and the next start succeeds.
+    ///
+    /// A standby also checks only its sources before it waits. While it waits for a file's lock, it
+    /// doesn't act on [`shutdown_on`](Self::shutdown_on). It takes over from a job that has failed
+    /// only after its whole silence.
+    ///
+    /// # Sinks
+    ///
+    /// A sink that publishes is told once worker 0 has stored the checkpoint, and is refused with
+    /// properties that discard the last one.
+    ///
+    /// When a job resumes with fewer workers, an absent worker's state goes to worker
+    /// `number % workers`, which cuts that file back and keeps the state for its return. The lines that are
+    /// cut off stay in a hidden file beside it, which you may remove. If the file can't be reached
+    /// from there, the resume is refused, unless the job had stopped cleanly. So resume with the
+    /// old number of workers, shut down, and then change it. For a file that is gone for good, use
+    /// `allow_dropped_state`. A sink of your own that has state is refused alike, unless it
+    /// implements `SinkClient::take_back`.
     pub fn checkpoints(mut self, checkpoints: impl Into<Option<Checkpoints>>) -> Self {
         self.checkpoints = checkpoints.into();
         self

@@ -102,6 +102,10 @@ impl fmt::Debug for StatePart {
 /// The operator must [`save`](Self::save) each time that its input frontier passes an
 /// [epoch](crate::Time::epoch), and keep input of a later epoch aside until then. Every checkpoint
 /// waits for it. [`Context::keyed`](crate::Context::keyed) does all this for you.
+///
+/// Start from [`take_restored`](Self::take_restored). Keep no capability behind the input: hold one
+/// at the [`meet`](crate::Time::meet) of the frontier, and keep open windows in state. An operator
+/// that lags behind its input, or doesn't save, stops the job, which then warns every 30 seconds.
 #[derive(Debug, Clone)]
 pub struct StateHook(Rc<RefCell<Hooked>>);
 

@@ -22,6 +22,16 @@ type Notice = Arc<dyn Fn(&CompletedCheckpoint) + Send + Sync>;
 type AbortNotice = Arc<dyn Fn(u64, &Error) + Send + Sync>;
 
 /// Where checkpoints go, how often, and which are kept.
+///
+/// A start verifies every file of a checkpoint before it loads any, so it reads the state twice. If
+/// the newest checkpoint is torn, corrupted or lacks a file, the start warns and restores the
+/// newest whole one. It fails, and deletes nothing, in these cases:
+///
+/// - The storage can't be reached.
+/// - No checkpoint is whole. The error gives each reason.
+/// - A sink has committed or published the damaged checkpoint's records, which an older checkpoint
+///   would repeat.
+/// - A checkpoint has a newer format. Falling back to an older one would delete it.
 #[derive(Clone)]
 pub struct Checkpoints {
     backend: AnyBackend,
@@ -76,6 +86,9 @@ impl Checkpoints {
     /// How many checkpoints in a row may fail before the job does. Default: 0.
     ///
     /// A job never tolerates a failure of its first or last one, or with a transactional sink.
+    ///
+    /// Nor does it tolerate a sink that fails to sync. A checkpoint that fails, as on a full disk
+    /// or at the [timeout](Self::timeout), is discarded, and the last good one stays.
     #[must_use]
     pub fn tolerated_failures(mut self, failures: u32) -> Self {
         self.tolerated_failures = failures;
@@ -83,6 +96,12 @@ impl Checkpoints {
     }
 
     /// How many checkpoints are kept. Default: 2, so that a damaged one has one to fall back to.
+    ///
+    /// Older ones are *subsumed*, and are discarded. A file that checkpoints share is deleted with
+    /// the last one that needs it, and files of other programs are never touched.
+    ///
+    /// An error in discarding a subsumed checkpoint is only a warning. What it or a crash leaves
+    /// behind is deleted once the next run has completed a checkpoint.
     #[must_use]
     pub fn retain(mut self, checkpoints: usize) -> Self {
         self.retain = checkpoints;
@@ -90,6 +109,8 @@ impl Checkpoints {
     }
 
     /// When checkpoints are discarded. Default: only when subsumed.
+    ///
+    /// A crash, a refused start and a fenced job discard nothing, whatever the properties say.
     #[must_use]
     pub fn properties(mut self, properties: CheckpointProperties) -> Self {
         self.properties = properties;
@@ -105,6 +126,16 @@ impl Checkpoints {
     /// this other location.
     ///
     /// Once the job has a checkpoint of its own that descends from it, a rerun goes on from there.
+    ///
+    /// What the pointer names is only read. In S3 it has the region and the endpoint of the job's
+    /// own location, unless it gives others. If it names a location, the
+    /// [seeks](crate::checkpoint::Seek) that wait there apply. If it names one checkpoint, they
+    /// don't.
+    ///
+    /// It may go back behind what a sink has published. Rolling files then refuse the checkpoint,
+    /// and a publishing sink of your own should do the same. With a transactional sink it must name
+    /// the sink's last commit, unless the sink has a new transactional id. That makes it a new job,
+    /// which may have any destination.
     #[must_use]
     pub fn restore_from(mut self, pointer: impl Into<String>) -> Self {
         self.restore_from = Some(pointer.into());
@@ -118,6 +149,41 @@ impl Checkpoints {
     /// Give it to every copy: of those that start or wait together, exactly one runs. It needs at
     /// least [`SHORTEST_STANDBY`](Self::SHORTEST_STANDBY), and [properties](Self::properties) that
     /// keep the last checkpoint however the job ends.
+    ///
+    /// The running copy writes a heartbeat once a second. A standby looks once a second, and counts
+    /// the silence on its own clock. It loads the job's state once to check it before it waits, and
+    /// again at the takeover.
+    ///
+    /// | Event | Result |
+    /// |---|---|
+    /// | The running copy is killed, or cut off from the storage | A standby takes over after the silence, and a second or two more |
+    /// | It is stopped, is cancelled or fails | Its last heartbeat says so, and a standby takes over at its next look |
+    /// | It finishes a bounded input | Each standby in turn resumes as a rerun would, repeats nothing, and finishes too |
+    /// | It was only frozen, and wakes | It stores no further checkpoint and fails as `Fenced`. Its open transaction is aborted |
+    /// | It is frozen, and has an output file's lock | A standby takes the claim, and waits for the lock with a warning |
+    /// | A standby can't read the storage, or the location has vanished | It warns and waits. The silence is counted afresh once it can read |
+    /// | A standby has a mistake | It fails before it waits. An output file that is locked is compared with the checkpoint only at the takeover |
+    /// | A server is down at the takeover | The standby keeps the claim and retries, up to the producer's `retry_deadline` |
+    ///
+    /// A copy that was frozen after storing a checkpoint may still commit that one transaction, if
+    /// it wakes before the standby has reached the sink. The standby then restores that checkpoint,
+    /// so each record is still there once.
+    ///
+    /// The location's owner has no heartbeat if it is an older release or a bare coordinator, or
+    /// crashed just as it made its claim. A standby then warns, and waits for the silence plus its
+    /// own checkpoint interval. So such an owner with a longer interval may be fenced while it is
+    /// well.
+    ///
+    /// # Cost in S3
+    ///
+    /// | Copy | Requests a second | A day |
+    /// |---|---|---|
+    /// | A running job, with or without standbys | 1 PUT and 1 DELETE; every 10 s, 1 LIST and 1 GET | 95,040 PUT or LIST, 86,400 DELETE, 8,640 GET |
+    /// | Each standby that waits | At most 2 LIST and 2 GET | 172,800 LIST, 172,800 GET |
+    ///
+    /// At $0.005 for 1,000 PUT or LIST and $0.0004 for 1,000 GET, that is $0.48 a day for a job and
+    /// $0.93 for a standby. In a versioned bucket each heartbeat leaves a noncurrent version and a
+    /// delete marker, so have a rule expire both.
     #[must_use]
     pub fn standby(mut self, silence: Duration) -> Self {
         self.standby = Some(silence);
@@ -131,6 +197,9 @@ impl Checkpoints {
 
     /// Lets a restore leave out the stored state of a source, step, output or hook that is gone.
     /// Default: off.
+    ///
+    /// A topic that has left a source's list needs it too. An output that is gone doesn't, if it
+    /// had no state and no transaction, or if another output goes on with its transaction.
     #[must_use]
     pub fn allow_dropped_state(mut self, allow: bool) -> Self {
         self.allow_dropped_state = allow;
@@ -145,6 +214,20 @@ impl Checkpoints {
 
     /// Lets a restore go on into another destination than the checkpoint's, or without its
     /// transactional id. The new destination gets only the records after the checkpoint. Default: off.
+    ///
+    /// A sink is known by its kind, and by what its server reports:
+    ///
+    /// | Sink | Known by | Not told apart |
+    /// |---|---|---|
+    /// | Kafka | The topic's name and id | Clusters whose topics have no ids; the topics that `topic_by` chooses |
+    /// | Kinesis | The stream's ARN, and the time when it was made | The streams that a function chooses |
+    /// | Pulsar | The topic's full name, and the cluster's name | Two clusters of one name; a topic that was made again |
+    /// | A file | Its text, up to the checkpoint | |
+    /// | Rolling files | The ledger in their folder | A copy of the folder |
+    /// | Standard output, a pipe or a device | Being one of these | Where each leads |
+    ///
+    /// A checkpoint from a release that stored no destination is checked only for the sink's kind,
+    /// its transactions and a file's text.
     #[must_use]
     pub fn allow_changed_destination(mut self, allow: bool) -> Self {
         self.allow_changed_destination = allow;

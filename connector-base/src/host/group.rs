@@ -88,6 +88,9 @@ impl AlignmentGroup {
 
     /// Takes in a remote reader's report. A reader that was opened in the place of an earlier one
     /// takes over as that member, and the earlier one's reports are then stale.
+    ///
+    /// To replace a reader that has died, open another as the same member, and [`hold`](Self::hold)
+    /// its splits before you pass on its first report.
     pub fn report(&self, report: &AlignmentReport) -> Result<()> {
         self.change(|group| group.report(report))
     }

@@ -182,6 +182,18 @@ impl<T: Send + 'static> Pipeline<T> {
     ///     .await?;
     /// # Ok(()) }
     /// ```
+    ///
+    /// A record that a named output can't store fails the job.
+    ///
+    /// A job has at most one transaction. It belongs to the first exactly-once Kafka output,
+    /// starting with the main one. Another output on that cluster with the same login shares it,
+    /// whether or not it says `exactly_once`. It is then written by the owner's Kafka client, with
+    /// that client's compression, write path and native settings. An exactly-once output with
+    /// another id, cluster, login or `partitioner` fails the start.
+    ///
+    /// Clusters are told apart by topic ids, so before Kafka 2.8 the two addresses must be spelled
+    /// alike. Logins with tokens can't be compared, so such an output shares the transaction only
+    /// if it says `exactly_once` with the same id.
     pub fn output(self, name: impl Into<String>, sink: impl Sink) -> Self {
         self.output_with(name, Producer::builder(sink))
     }
@@ -302,6 +314,9 @@ impl<T: Send + 'static> Pipeline<T> {
     ///
     /// A record that reaches the sink with no timestamp is given its element's event time. Dropping
     /// the future is like a crash: after that, or any error, the last checkpoint stands.
+    ///
+    /// The summary's end is `Finished` at the end of input, `Suspended` after a shutdown, and
+    /// `Cancelled` after a cancel. After an error, what was sent gets two seconds to arrive.
     pub fn run(self, sink: impl Sink) -> impl Future<Output = Result<Summary>> + Send
     where
         T: Into<Record>,
@@ -365,6 +380,9 @@ impl<T: Send + 'static> Pipeline<T> {
     ///
     /// Order is kept, and an error fails the job. Each future is a Tokio task, so it goes on while
     /// the sink is full. A checkpoint waits for them all, so give each a timeout.
+    ///
+    /// An element that is a `Record` or `Bytes` is copied as it enters, so that it doesn't hold its
+    /// whole fetch in memory while it waits.
     pub fn map_async<U, F>(
         mut self,
         concurrency: usize,
@@ -402,6 +420,15 @@ impl<T: Send + 'static> Pipeline<T> {
     ///
     /// Keys are compared as they are stored, so equal keys must serialize alike, and read back as
     /// they were written. One that holds a `HashMap` fails the job.
+    ///
+    /// Keys and values are stored as MessagePack, with the names of fields and variants. As in
+    /// JSON, `Some(None)` and `Some(())` read back as `None`. Between runs, a key's type may change
+    /// only to one that is stored alike, such as a wider number or a newtype.
+    ///
+    /// A restore tries every stored key on the key's type. The type of a map's keys is checked when
+    /// the map is first used. A state that was renamed brings a warning at the next checkpoint, and
+    /// one that a run with records never uses brings one at the end. Both are kept. These checks of
+    /// names and values follow the first 256 names of a step, with a few entries of each.
     pub fn key_by<K>(self, key: impl FnMut(&T) -> K + Send + 'static) -> KeyedPipeline<K, T>
     where
         K: Serialize + DeserializeOwned + 'static,

@@ -180,6 +180,10 @@ impl Record {
     }
 
     /// The split that the record was read from.
+    ///
+    /// It is `None` for a record that you made. A split's name is like `orders-3` in Kafka and
+    /// `shardId-000000000003` in Kinesis. In Pulsar it is like `orders-partition-3`, after
+    /// `tenant/namespace/` outside `public/default`. A file's is its path in the folder.
     #[inline]
     pub fn split(&self) -> Option<&SplitId> {
         self.origin.as_deref().map(Origin::split)
@@ -191,6 +195,8 @@ impl Record {
     }
 
     /// The position as the source's own type, such as Kafka's. `None` for another source's record.
+    ///
+    /// The types are `KafkaPosition`, `KinesisPosition`, `PulsarPosition` and `FilePosition`.
     pub fn position_as<P: Any>(&self) -> Option<&P> {
         self.origin.as_deref()?.typed(self.index as usize)
     }

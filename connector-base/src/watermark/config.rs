@@ -56,6 +56,9 @@ impl TryFrom<String> for Limit {
 /// let watermarks: connector_base::Watermarks = serde_json::from_str(text)?;
 /// # Ok::<(), serde_json::Error>(())
 /// ```
+///
+/// `time_format` is the pattern of a `time_field` whose times have no usual spelling. One example
+/// is `%d.%m.%Y %H:%M`.
 impl<'de> Deserialize<'de> for Watermarks {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let config = Config::deserialize(deserializer)?;

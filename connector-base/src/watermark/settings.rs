@@ -93,6 +93,9 @@ impl Watermarks {
     /// A record with no time passes and moves nothing. An error fails the read, and is given the
     /// record's split and position. A [retryable](crate::Error::is_retryable) one is retried like an
     /// outage of the source's server, up to the reader's retry deadline.
+    ///
+    /// The function is then called again for the same record, and none of the source's splits goes
+    /// idle meanwhile.
     #[must_use]
     pub fn event_time(
         mut self,
@@ -130,6 +133,10 @@ impl Watermarks {
     ///
     /// Time spent paused, held, backpressured, behind or disconnected doesn't count. A split that
     /// wakes may bring late records.
+    ///
+    /// A quiet split answers about four times per timeout, and at least every 500 ms. So it goes
+    /// idle up to two such answers after the timeout. When every split is idle, the watermark moves
+    /// to the highest of theirs, and the reader hands out `Event::Idle`.
     #[must_use]
     pub fn idle_after(mut self, timeout: Duration) -> Self {
         self.idle_after = Some(timeout);
@@ -140,6 +147,14 @@ impl Watermarks {
     /// ahead of the last watermark. With both zero, sorted splits come out as one sorted stream.
     ///
     /// A split with no records holds all the others, unless [`idle_after`](Self::idle_after) is set.
+    ///
+    /// A sparse split with a backlog holds nothing, since a buffered record's time already counts
+    /// toward its watermark. With a [generator](Self::generator) of your own, the drift is measured
+    /// between watermarks.
+    ///
+    /// A warning names a quiet split that has held the rest for 10 seconds. Another, at most every
+    /// 10 minutes, names a split that has waited for 30 seconds while others are read, and the
+    /// split that it waits for.
     #[must_use]
     pub fn max_drift(mut self, drift: Duration) -> Self {
         self.max_drift = Some(drift);
@@ -150,6 +165,13 @@ impl Watermarks {
     /// counted and warned of. A restore discards a stored watermark that is past the limit.
     ///
     /// Default: one day. `None` turns it off, for times that really lie in the future.
+    ///
+    /// The warning of a record past the limit gives the record's split, position and time, at most
+    /// once a minute.
+    ///
+    /// A stored watermark can be past the limit after a run with no limit or a wrong clock. The
+    /// restore then warns, and works it out again from the records. Positions, keyed state and
+    /// timers stay. Records that were dropped as late before the restore aren't read again.
     #[must_use]
     pub fn future_limit(mut self, limit: impl Into<Option<Duration>>) -> Self {
         self.future_limit = limit.into();

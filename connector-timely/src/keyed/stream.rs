@@ -48,6 +48,9 @@ impl Context {
 }
 
 /// A stream whose elements have keys of type `K`, waiting for its keyed step.
+///
+/// A watermark may reach the step later than the elements that followed it. So a timer may fire
+/// after more elements than in a pipeline, and an element that is late there may be on time here.
 #[must_use]
 pub struct KeyedStream<'a, 'scope, K, T> {
     context: &'a mut Context,
@@ -64,6 +67,8 @@ where
 {
     /// Into how many groups the keys are divided, up to 32,768. No more workers than that get keys.
     /// Default: 128 for new state. Stored state keeps its number.
+    ///
+    /// Group `g` is on worker `g % workers`.
     pub fn key_groups(mut self, groups: u16) -> Self {
         self.settings = self.settings.key_groups(groups);
         self

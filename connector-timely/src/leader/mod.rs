@@ -11,7 +11,7 @@
 //! | Time | A `Time` is an epoch, a round and a watermark, ordered as a product. A batch is one message, at the latest time that makes none of its records late. A record's own event time is in the record |
 //! | Alignment | Readers report to worker 0, which sends the cluster's watermark back. So the drift promise holds across workers, and one with no split holds nothing. A lone worker sends no reports, and its batches may span several watermarks |
 //! | Backpressure | A round ends for all when any worker has emitted a quarter of `in_flight` in it. Its bytes count until it has left every output |
-//! | Start | Every worker builds its dataflow from the last checkpoint, and connects and checks its sinks. Only then does worker 0 claim the location, so a second copy with a mistake leaves the running job alone. `docs/timely.md` lists the exceptions |
+//! | Start | Every worker builds its dataflow from the last checkpoint, and connects and checks its sinks. Only then does worker 0 claim the location, so a second copy with a mistake leaves the running job alone. `Job::checkpoints` lists the exceptions |
 //! | Checkpoints | Worker 0 drives the base's `Checkpointer`. It ends the epoch. Each worker snapshots its reader and reads on. Operators and sinks save their state as the epoch passes them, and worker 0 stores it all. Nothing is read before the first checkpoint |
 //! | Failure | An error or a panic on one worker is an error on all. When a process dies, timely panics in the others |
 

@@ -79,6 +79,9 @@ impl PendingCheckpoint {
     }
 
     /// Adds state. Using a name twice fails the checkpoint.
+    ///
+    /// The names `reader` and `destination` are taken, and so are those that begin with
+    /// `destination:`, `sink:` or `output:`.
     pub fn add(&mut self, name: impl Into<String>, state: impl Into<Bytes>) {
         self.insert(name.into(), Content::Bytes(state.into()), None);
     }

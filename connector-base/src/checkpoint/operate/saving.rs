@@ -15,6 +15,8 @@ use crate::{
 ///
 /// It fails if the job keeps discarding checkpoints faster than they can be copied. Then
 /// [retain](Checkpoints::retain) more, or ask the job itself for a savepoint.
+///
+/// It tries up to eight times, each time with the checkpoint that is then the newest.
 pub async fn savepoint(location: impl Into<AnyBackend>) -> Result<CompletedCheckpoint> {
     let settings = &Checkpoints::new(location, Duration::MAX);
     let directory = &Directory::new(settings.backend().storage()?);

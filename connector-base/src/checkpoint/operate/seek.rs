@@ -54,6 +54,18 @@ impl Seek {
     /// Adds a source whose splits may be moved, since a checkpoint holds no address or credentials.
     /// It is found by its `name` in the job, or failing that, if its server recognizes it. The
     /// job's other sources stay as they are.
+    ///
+    /// | Source | A split's position is | Limits |
+    /// |---|---|---|
+    /// | Kafka | The offset | A topic that has another id than the checkpoint's is taken as the job's from then on, with a warning |
+    /// | Kinesis | A sequence number, with `:N` in an aggregate | A shard that was read to its end is opened again, and its children wait for it |
+    /// | Pulsar | A message id | The job's subscription isn't moved back, so only the topic's retention keeps what is read again |
+    /// | Files | The line, from 1 | No times, pipes or objects in S3 |
+    /// | A hybrid | That of the source that it is in | After the switch, only the second source moves |
+    ///
+    /// A position names the next record to read. Kinesis and Pulsar can't name a record that isn't
+    /// written yet, so they also take `after:` followed by the last one read. That is how an
+    /// inspection shows their positions.
     pub fn source(mut self, name: impl Into<String>, source: impl Into<AnySource>) -> Self {
         self.sources = self.sources.source(name, source, Watermarks::monotonic());
         self
@@ -85,6 +97,11 @@ impl Seek {
     /// It refuses a split that the checkpoint doesn't have, a position that doesn't exist, and,
     /// as [`Locked`](ErrorKind::Locked), a job that is running. After a crash of the job, it
     /// takes five seconds to be sure of that.
+    ///
+    /// A job that was only frozen is fenced.
+    ///
+    /// The next run, in a pipeline or on timely, reads a partition or shard that is newer than the
+    /// checkpoint from its beginning. A bounded read finds its end anew.
     pub async fn run(self) -> Result<SeekOutcome> {
         let request = &self.request;
         if request.start.is_none() && request.splits.is_empty() && !request.resets_watermarks {

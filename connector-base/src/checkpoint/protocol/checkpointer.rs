@@ -76,6 +76,25 @@ pub const MAIN_OUTPUT: &str = Output::MAIN;
 ///     Ok(())
 /// }
 /// ```
+///
+/// # The calls
+///
+/// 1. [`start`](Self::start) gives what the host has loaded, and a first checkpoint. Storing that
+///    gives the outputs.
+/// 2. Feed the outputs until their `due` is ready. Watch their `fenced` too, to stop when another
+///    copy takes over.
+/// 3. Once all that the reader has handed out is sent, `prepare` the outputs, and `store` what that
+///    gives. Records may then flow again.
+/// 4. Await the rest of the checkpoint, and pass its `positions` to the reader's `commit`.
+/// 5. At the end, `require` the last checkpoint, close the outputs, and call
+///    [`close`](Self::close). After an error, `abandon` the outputs and ask
+///    [`restart_delay`](Self::restart_delay).
+///
+/// Before each `store`, add the reader's snapshot and your own state to its `pending`.
+///
+/// Sinks in other processes take the same steps one by one: `inspect` and `check_resume` during the
+/// load, `open` after the start, `prepare` and `sync` at each checkpoint, and `publish` once that
+/// is stored. They can't be transactional.
 pub struct Checkpointer {
     settings: Option<Checkpoints>,
     outputs: Vec<OutputSettings>,
@@ -102,6 +121,10 @@ impl Checkpointer {
     }
 
     /// Adds an output. A restore looks for its destination and its state by `name`.
+    ///
+    /// A transactional output is refused at the start if the job has no checkpoints, keeps them in
+    /// memory or discards them when it ends, or if their interval is over half the transaction's
+    /// timeout.
     #[must_use]
     pub fn output(mut self, name: impl Into<String>, producer: ProducerBuilder) -> Self {
         let name = name.into();

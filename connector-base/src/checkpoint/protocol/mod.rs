@@ -23,6 +23,24 @@
 //! 5. The sinks are restored. A file is cut back only now, when nothing can refuse the checkpoint any
 //!    more.
 //! 6. A first checkpoint is stored before any record is read.
+//!
+//! # Which checkpoint counts
+//!
+//! With a transaction, a checkpoint is stored as *provisional*. The transaction then commits
+//! together with a *marker*, which holds that checkpoint's name. A job's first checkpoint covers no
+//! records, so it counts with no commit.
+//!
+//! | At a start | Result |
+//! |---|---|
+//! | The crash came before the commit | The previous checkpoint is restored, and the provisional one deleted |
+//! | It came after the commit, or the reply was lost | The sink's marker decides |
+//! | The named checkpoint is missing or damaged | The start fails, since an older one would repeat records |
+//! | The sink names nothing, or an older checkpoint than a committed one | The start fails |
+//! | A new location has an id that has committed before | The start fails before it fences the id's writer |
+//!
+//! A sink that publishes is told again at a restore, since a crash may have come between storing
+//! and telling. Before it is first told, the checkpoint is marked as published, and no restore
+//! falls back behind that mark.
 
 mod checkpointer;
 mod commit;

@@ -22,6 +22,8 @@ impl PipelineHandle {
 
     /// Takes a checkpoint now, and copies it to a savepoint, which is never deleted. Cancelling the
     /// call may not prevent that.
+    ///
+    /// The next checkpoint waits for the copy.
     pub async fn savepoint(&self) -> Result<CompletedCheckpoint> {
         let (reply, savepoint) = oneshot::channel();
         let asking = self.0.execute(|state| {

@@ -45,6 +45,8 @@ impl<K: Serialize + DeserializeOwned + 'static, T: Send + 'static> KeyedPipeline
     ///
     /// It may be set, changed or taken away between runs. State that was stored without one begins
     /// its life at the restore.
+    ///
+    /// To expire single entries of a map, set timers with their keys as tags.
     pub fn time_to_live(mut self, time_to_live: impl Into<TimeToLive>) -> Self {
         self.settings = self.settings.time_to_live(time_to_live.into());
         self
@@ -55,6 +57,8 @@ impl<K: Serialize + DeserializeOwned + 'static, T: Send + 'static> KeyedPipeline
     /// The size is that of the stored form, and state takes more in memory. The last checkpoint
     /// stands, so a run with a higher cap loses nothing. A key with many windows or waiting elements
     /// is measured only every few changes.
+    ///
+    /// If such a key grows evenly, it can pass the cap by a quarter.
     pub fn max_state(mut self, limit: ByteSize) -> Self {
         self.settings = self.settings.max_state(limit);
         self
@@ -76,6 +80,13 @@ impl<K: Serialize + DeserializeOwned + 'static, T: Send + 'static> KeyedPipeline
     ///
     /// Timers fire in order of time, before the watermark that reached them is passed on. The end of
     /// input fires them all.
+    ///
+    /// Timers of one time fire in the order of their key groups, and then of their encoded keys and
+    /// tags.
+    ///
+    /// At the end of input, timers on the clock fire too, and so do those that timers set. Each
+    /// round fires all timers up to the latest that has been set, and the job fails after 100
+    /// rounds.
     pub fn process_with_timers<O: Send + 'static>(
         self,
         name: impl Into<String>,
@@ -87,6 +98,9 @@ impl<K: Serialize + DeserializeOwned + 'static, T: Send + 'static> KeyedPipeline
 
     /// Gives one result for each key and window. A window's value begins as `A::default()`, and `fold`
     /// adds each element to it, in the order of arrival.
+    ///
+    /// A result's event time is its window's last millisecond. The window's state is dropped once
+    /// the result is given.
     pub fn window<A>(
         self,
         name: impl Into<String>,

@@ -63,6 +63,10 @@ impl ProducerBuilder {
 
     /// The most records that may be accepted and not yet acknowledged. Default: 50,000,
     /// unless the sink [has its own](crate::sink::SinkLimits::queue_limit).
+    ///
+    /// At this limit or that of the bytes, a send waits for room and not for an empty queue, so
+    /// batches stay large. Each wait lasts at most 100 ms, and counts as one backpressure cycle.
+    /// Ten in a row bring a warning, at most every 10 seconds.
     #[must_use]
     pub fn queue_limit(mut self, records: usize) -> Self {
         self.queue_limit = Some(records);
@@ -73,6 +77,14 @@ impl ProducerBuilder {
     /// accepted may run over, so a record of any size gets through. Default: 16 MiB.
     ///
     /// A sink whose transactions time out is given less while it is too slow to drain that much.
+    ///
+    /// A commit waits for the whole queue, so that queue starts at 256 KiB, and grows only to what
+    /// the sink acknowledges in a twelfth of the transaction's timeout. A job behind a quota then
+    /// still commits, slowly.
+    ///
+    /// Queued records are copied once the fetches that they are views into hold 4 MiB more than
+    /// they do, as after a filter. A job that keeps every record, or whose sink keeps up, copies
+    /// nothing. When such a job starts to filter, up to 16 MiB is held first.
     #[must_use]
     pub fn queue_bytes(mut self, bytes: ByteSize) -> Self {
         self.queue_bytes = bytes;
@@ -92,6 +104,9 @@ impl ProducerBuilder {
     ///
     /// With `false` it is counted, and goes to [`on_error`](Self::on_error) or else to the log. A
     /// fault that isn't [the record's own](ErrorKind::is_record_fault) always fails the producer.
+    ///
+    /// A record for which a sink's function chooses a topic or stream by a name that can't exist is
+    /// bad too.
     #[must_use]
     pub fn fail_on_error(mut self, fail: bool) -> Self {
         self.fail_on_error = fail;

@@ -2,6 +2,8 @@
 //!
 //! A record that was read is a view into its fetch. While nearly all of each fetch is sent, that
 //! costs nothing. After a filter, each record would keep a whole fetch alive, so it is copied.
+//!
+//! `cargo bench -p connector-kafka --bench stall` measures a filter before a stalled sink.
 
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 

@@ -30,6 +30,22 @@ pub struct SplitChanges {
 ///
 /// A reader from [`open`](crate::source::ReaderBuilder::open) has its own. A host that spreads splits over
 /// many readers runs one from [`open_enumerator`](crate::source::ReaderBuilder::open_enumerator).
+///
+/// Open the enumerator and the readers from clones of one builder, all with the same restored
+/// snapshot. Put the readers in one [group](crate::watermark::AlignmentGroup), even with no
+/// `max_drift`. The host then does this:
+///
+/// | When | Do |
+/// |---|---|
+/// | The enumerator gives changes | `hold` each new split in the group. Then `retire` the old ones from their readers and the group. Then `assign` each new one to a reader |
+/// | The enumerator gives `None` | Call `no_more_splits` on every reader |
+/// | A reader has been polled | Pass each split of its `take_finished` to [`update`](Self::update), and poll the enumerator again |
+/// | A split should move | `revoke` it, pass it to [`update`](Self::update), and `assign` it elsewhere. It holds the group on its way |
+/// | A checkpoint is due | Merge the readers' snapshots into the enumerator's [`snapshot`](Self::snapshot), and store that. It restores onto any number of readers |
+///
+/// Across processes, take the enumerator's snapshot as you ask for the readers', and send that
+/// request on the same ordered channel as the assignments. Splits and snapshots need a
+/// self-describing format, such as JSON. Bincode and postcard can't read them back.
 pub struct SplitEnumerator {
     sources: Vec<Rounds>,
     run: RunState,

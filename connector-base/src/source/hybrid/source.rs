@@ -44,6 +44,9 @@ impl<A: Source, B: Source> HybridSource<A, B> {
     /// At the switch, `resume` gives a copy of `second` with its start set. Only the start may
     /// differ: the copy resolves the first positions, and `second` itself does all else. So a wrong
     /// address fails at once, and once a checkpoint has the switch, `resume` is never called again.
+    ///
+    /// From then on `first` is never read again either, and needn't exist. The hybrid's one
+    /// `Watermarks` must suit the records of both sources.
     pub fn new(
         first: A,
         second: B,

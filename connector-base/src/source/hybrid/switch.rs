@@ -37,6 +37,8 @@ impl<A: Source> Switch<A> {
     /// generator of your own.
     ///
     /// It is worked out from the watermark, so keep the out-of-orderness the same until the switch.
+    ///
+    /// A record past the future limit doesn't count.
     pub fn last_event_time(&self) -> Option<Timestamp> {
         Some(self.watermark()? + self.out_of_order? + Duration::from_millis(1))
     }

@@ -74,6 +74,10 @@ impl ReaderBuilder {
 
     /// Adds a source. A restore finds its state by `name`, or failing that, if the source's server
     /// [recognizes](crate::source::SourceClient::recognizes) it.
+    ///
+    /// Kafka recognizes a source by a topic's id, and Kinesis by the time when the stream was made.
+    /// If a renamed source isn't recognized, the restore is refused, and the error gives the old
+    /// name.
     #[must_use]
     pub fn source(
         mut self,
@@ -90,6 +94,19 @@ impl ReaderBuilder {
     }
 
     /// The memory budget that all splits' buffers share. Default: 32 MiB.
+    ///
+    /// A buffered record counts as its key, value and headers, plus about 130 bytes. One that waits
+    /// encoded, as from Kafka's direct path, counts as little more than its uncompressed size on
+    /// the wire. That doesn't apply with an `event_time` function or a watermark generator.
+    ///
+    /// Each split gets a share of the budget, by how much it has lately handed out. A record larger
+    /// than the free budget is read when its turn comes, one at a time. Records that can't be
+    /// fetched again, as from a pipe or a compressed file, are never dropped, and may add two
+    /// records for each such split.
+    ///
+    /// Kafka's direct path keeps up to three quarters of the budget in flight, beside the budget
+    /// itself. It warns when the server's batches don't fit a split's share, and gives the budget
+    /// to use.
     #[must_use]
     pub fn buffer(mut self, budget: ByteSize) -> Self {
         self.buffer = budget;
@@ -126,6 +143,10 @@ impl ReaderBuilder {
 
     /// Aligns a source that can't pause single splits as a whole, in place of refusing it.
     /// The drift promise then doesn't cover its splits.
+    ///
+    /// Such a source is held while its slowest split is too far ahead. One paused split with
+    /// records waiting also stops the whole source. Its records are never dropped, and may lie
+    /// outside the budget.
     #[must_use]
     pub fn allow_unaligned_source_splits(mut self, allow: bool) -> Self {
         self.allow_unaligned = allow;
@@ -149,6 +170,15 @@ impl ReaderBuilder {
 
     /// Lets the sources read the job's own [outputs](Self::outputs), for a job whose steps see to it
     /// that no record goes round for ever. Default: off.
+    ///
+    /// While it is off, a pattern leaves out the job's outputs and its progress topic, at the start
+    /// or later. A source that names one fails the start, unless it stops at the latest record or a
+    /// past time. It is then read once, up to there, and a rerun that would read further fails.
+    ///
+    /// Sources and sinks are compared by what their servers report, not by their addresses. That
+    /// misses topics and streams that a sink's function chooses for each record, a Pulsar topic
+    /// that is reached through two proxies, and two spellings of a Kafka cluster whose topics have
+    /// no ids.
     #[must_use]
     pub fn allow_feedback(mut self, allow: bool) -> Self {
         self.allow_feedback = allow;
@@ -184,6 +214,10 @@ impl ReaderBuilder {
     }
 
     /// Resumes from a snapshot. The start settings of the sources in it are then ignored.
+    ///
+    /// During a bounded read, the watermark moves on past the splits that end early, so their next
+    /// records would be late. A run that follows one therefore works its watermark out again from
+    /// the splits' own, and hands none out until it has reached the old one.
     #[must_use]
     pub fn restore(mut self, snapshot: Snapshot) -> Self {
         self.restored = Some(Arc::new(snapshot));

@@ -46,6 +46,10 @@ use crate::{
 /// }
 /// # Ok(()) }
 /// ```
+///
+/// At the `debug` level, `connector_base::source` logs each split that is found, starts, goes idle,
+/// wakes, ends or closes, each back-off, and each buffer or fetch that is dropped for want of
+/// memory.
 pub struct SourceReader {
     /// Each source's name and stored settings. Its index here is its number in the scheduler.
     sources: Vec<(String, SourceState)>,

@@ -18,6 +18,37 @@ pub(super) type Hook = Box<dyn FnMut(&[SplitId]) + Send>;
 ///
 /// Each split that a member is assigned is later either revoked or lost. The hooks for those run on
 /// the job's own task, between batches, so keep them short.
+///
+/// # Faults
+///
+/// A member that fails with an error leaves the group, so its splits move at once. One that was
+/// frozen or cut off drops the splits that it has lost, stores nothing for them, and joins again.
+/// It may first write some repeats. The membership is a task on the job's runtime, so a step that
+/// blocks all of the runtime's threads is like a freeze.
+///
+/// A member can't hand a split over until it has flushed its outputs. Its other splits pause only
+/// for that flush.
+///
+/// While the group's server is down, members read on and retry, up to the reader's
+/// `retry_deadline`. An aligned group stops within one drift. A member that is shut down meanwhile
+/// fails after 30 s. If its sink is down too, it first waits for that, up to the producer's
+/// `retry_deadline`.
+///
+/// # Alignment
+///
+/// Each member takes the minimum over the stored watermarks of all the group's splits.
+///
+/// | A split that | Holds the group |
+/// |---|---|
+/// | Has no stored watermark yet | Until its member stores one |
+/// | Is between members, or whose member has crashed or stalled | At its stored watermark |
+/// | Is idle, or has reached the stop of a bounded read | Not while its member keeps saying so. Each such report lasts three [intervals](Self::interval) and 5 s, on each member's own clock |
+/// | Is closed | Until its children are listed. A child that waits for a parent holds nothing |
+/// | Is being read by a consumer of another library | Not once its position is seen to move. A warning says that the group isn't aligned with it |
+///
+/// A member's watermark starts afresh from the stored ones when it starts, and after an aborted
+/// transaction. A member that has just started waits up to one interval for the others' idle
+/// splits, since it can't tell how long ago they were stored as idle.
 pub struct Sharing {
     pub(super) group: Arc<str>,
     pub(super) member: Arc<str>,

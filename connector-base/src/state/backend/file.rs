@@ -21,6 +21,11 @@ impl FileBackend {
     ///
     /// An S3 location may end in `?region=R&endpoint=URL&profile=NAME`. All other settings, and the
     /// credentials, come from [`option`](Self::option), or else from the usual chain of AWS's SDKs.
+    ///
+    /// The region is `us-east-1` if none of those names one. The store must have conditional
+    /// writes, which is checked at the start.
+    ///
+    /// In a folder, every file is synced, and the file system must have hard links.
     pub fn new(location: impl Into<String>) -> Self {
         Self::at(Location::parse(&location.into()))
     }
@@ -33,6 +38,8 @@ impl FileBackend {
     }
 
     /// Sets what an `AWS_*` variable would, by its name in lower case: `aws_access_key_id`.
+    ///
+    /// Credentials that are given here win over those of AWS's chain.
     #[must_use]
     pub fn option(mut self, key: impl Into<String>, value: impl Into<Secret>) -> Self {
         self.options.insert(key.into(), value.into());

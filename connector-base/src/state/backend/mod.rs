@@ -27,6 +27,9 @@ use crate::{
 };
 
 /// Decides how keyed state is held and where checkpoints go.
+///
+/// A backend of your own brings a [`CheckpointStorage`], a [`KeyedStore`], or both.
+/// [`BackendFactory::register`](crate::state::BackendFactory::register) gives it a scheme.
 pub trait StateBackend: Send + Sync + 'static {
     /// Where checkpoints go. Leave any I/O to the storage's own calls.
     fn storage(&self) -> Result<Arc<dyn CheckpointStorage>>;

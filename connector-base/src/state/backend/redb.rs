@@ -15,6 +15,10 @@ use crate::{
 ///
 /// Its checkpoints have the same form as any other backend's, so a job can change between them. The
 /// working file has no name and goes with the process: a restore always reads a checkpoint.
+///
+/// Its reads and writes block the pipeline's task. A checkpoint keeps a read transaction open while
+/// it is uploaded. Of windows and joins, the keys that haven't been used lately move to disk, each
+/// with all its windows or waiting elements.
 #[derive(Debug, Clone)]
 pub struct RedbBackend {
     checkpoints: AnyBackend,

@@ -136,6 +136,9 @@ impl<'call, K, O> KeyedContext<'call, K, O> {
     /// It carries a [`tag`](Self::tag), which may be `&()`.
     ///
     /// One whose time passed while the job was down fires at the next start.
+    ///
+    /// Such a timer waits while the sink is full, and after a crash it may fire between other
+    /// records than before.
     pub fn set_clock_timer<G: Serialize + ?Sized>(
         &mut self,
         time: Timestamp,

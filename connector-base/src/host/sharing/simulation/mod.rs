@@ -161,6 +161,13 @@ fn a_seed_replays_exactly_and_the_seeds_reach_every_kind_of_trouble() {
 }
 
 /// Prints what a round of commit and read covers and costs.
+///
+/// A round covers one drift of event time, plus the gap to a split's next record. The flush, the
+/// write and the read that a real round also takes are not timed. Run it with:
+///
+/// ```text
+/// cargo test -p connector-base --lib a_hundred_members -- --ignored --nocapture
+/// ```
 #[test]
 #[ignore = "a measurement, which takes minutes without optimization"]
 fn a_hundred_members_read_ten_thousand_splits() {

@@ -42,6 +42,9 @@ impl<T, A> Windows<T, A> {
     }
 
     /// Windows of one `size`, of which one begins every `slide`. An element is in several, up to 10,000.
+    ///
+    /// Each window that an element is in costs a call of `fold`. The slide may not be longer than
+    /// the size.
     pub fn sliding(size: Duration, slide: Duration) -> Self {
         Self::new(fixed_shape(size, slide), None)
     }
@@ -50,6 +53,9 @@ impl<T, A> Windows<T, A> {
     ///
     /// An element that falls between two sessions may join them. `merge` then adds the value of the
     /// later one to that of the earlier one.
+    ///
+    /// An element is late if the watermark has passed its time and that time isn't within an open
+    /// session. It is then in no session.
     pub fn sessions(gap: Duration, merge: impl FnMut(&mut A, A) + Send + 'static) -> Self {
         let shape = length("a session's gap", gap).map(|gap| Shape::Sessions { gap });
         Self::new(shape, Some(Box::new(merge)))
@@ -79,6 +85,9 @@ impl<T, A> Windows<T, A> {
 
     /// Keeps each window open until the watermark is this far past it. Its result comes that much
     /// later. Default: zero.
+    ///
+    /// Within this lateness, the order of arrival changes only the order in which `fold` sees the
+    /// elements. It may change between runs, and what has closed stays closed.
     pub fn allowed_lateness(mut self, lateness: Duration) -> Self {
         self.lateness = lateness;
         self
