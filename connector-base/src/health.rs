@@ -58,6 +58,9 @@ impl fmt::Display for Phase {
 ///
 /// A [`Pipeline`](crate::Pipeline::health) reports to it by itself. Another host calls
 /// [`set_phase`](Self::set_phase), and [`beat`](Self::beat) from the loop that runs its steps.
+///
+/// A time extractor or an error handler that blocks makes a pipeline stuck only on a runtime of one
+/// thread. On other runtimes it shows as lag.
 #[derive(Debug, Clone)]
 pub struct Health(Arc<Mutex<Reports>>);
 

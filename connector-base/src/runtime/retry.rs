@@ -2,6 +2,9 @@
 //!
 //! The reader and the producer retry whatever a connector fails with, so most connectors need
 //! nothing from here. It is for the calls that a connector repeats by itself.
+//!
+//! Their waits start at 25 to 50 ms and grow to at most 5 seconds, and they warn at most every ten
+//! seconds.
 
 use std::time::Duration;
 

@@ -29,6 +29,14 @@ const LEAST_STUCK_AFTER: Duration = Duration::from_secs(2);
 /// Serves `/metrics`, `/healthz` and `/readyz` for one job, until the last clone is dropped.
 ///
 /// It has a thread of its own, so it needs no runtime, and answers while the job's is blocked.
+///
+/// The server has no TLS and no login. It answers one request of at most 16 KiB on each connection,
+/// within 30 seconds. It holds 64 connections, and closes the oldest for a new one. A split's
+/// series are removed five minutes after the split has ended, closed or gone.
+///
+/// [`Pipeline::service`](crate::Pipeline::service) connects it to a pipeline. A timely job or
+/// another host reports its own state to [`health`](Self::health), and stops at
+/// [`stop_requested`](Self::stop_requested).
 #[derive(Debug, Clone)]
 pub struct Service {
     health: Health,

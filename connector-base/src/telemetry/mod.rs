@@ -1,4 +1,32 @@
 //! What the metrics of readers, producers and connectors have in common.
+//!
+//! # A recorder of your own
+//!
+//! Metrics go through the `metrics` facade. In place of a service, install any recorder before you
+//! open a reader or a producer, and give [`Pipeline::health`](crate::Pipeline::health) a
+//! [`Health`](crate::health::Health) for your own probes.
+//!
+//! The facade can't remove the series of a split that has gone. So once 1,000 splits have left a
+//! reader, it counts new ones together under `split="(other)"`, with no gauges. Kinesis's own gauge
+//! and `connector_data_loss_total` keep their shard's or split's name. To have a series for every
+//! split, install your recorder through [`LiveSeries`].
+//!
+//! # Flink's names
+//!
+//! | Flink | Here, after `connector_` |
+//! |---|---|
+//! | `numRecordsIn`, `numBytesIn` | `records_in_total`, `bytes_in_total` |
+//! | `pendingRecords` | `pending_records` |
+//! | `pausedTimeMsPerSecond` | `split_paused` |
+//! | `currentWatermark` | `watermark_seconds` |
+//! | `numRecordsOut`, `numBytesOut` | `records_out_total`, `bytes_out_total` |
+//! | `numRecordsOutErrors` | `send_errors_total` |
+//! | `outstandingRecordsCount` | `outstanding_records` |
+//! | `backpressureCycles` | `backpressure_cycles_total` |
+//! | `lastCheckpointDuration` | `checkpoint_duration_seconds` |
+//! | `lastCheckpointSize` | `checkpoint_size_bytes` |
+//! | `numberOfCompletedCheckpoints` | `checkpoints_completed_total` |
+//! | `numberOfFailedCheckpoints` | `checkpoints_failed_total` |
 
 mod live_series;
 

@@ -52,6 +52,9 @@ type Parsed = std::result::Result<i64, &'static str>;
 /// digits, and digits that also spell a date, like `202501` or `2025013112`, unless as a Unix time
 /// they are within a year of the clock. A [`TimeFormat`](crate::config::TimeFormat) reads such times.
 ///
+/// A time may have at most 80 bytes. In a [`JsonField`](crate::JsonField), a JSON number of fewer
+/// than ten digits is always a Unix time, even if it also spells a date.
+///
 /// ```
 /// use connector_base::Timestamp;
 ///

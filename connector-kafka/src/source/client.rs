@@ -108,6 +108,7 @@ impl SourceClient<KafkaSource> for Client {
         LagSurvey::Records(LAG_INTERVAL)
     }
 
+    /// This costs one `ListOffsets` request to each leader.
     async fn lag(&self, splits: &[Split<KafkaSource>]) -> Result<Vec<Lag>> {
         let partitions: Vec<_> = splits.iter().map(|split| split.details().name()).collect();
         let latest = self.listing.latest();

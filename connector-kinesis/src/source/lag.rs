@@ -2,6 +2,8 @@
 //!
 //! Kinesis tells that only with the record itself, so this polls for one, within the same limits as
 //! the shard's cursor. A shard that is quiet costs one call each time.
+//!
+//! That call is a `GetRecords`, so a job that uses fan-out needs its permission too.
 
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 

@@ -2,6 +2,9 @@
 //!
 //! A broker counts entries, and only for a consumer. So the question goes through the consumer of the
 //! partition's cursor, which takes no further place on a topic with a limit of consumers.
+//!
+//! It costs two requests for each partition. The count of entries is multiplied by the mean size of
+//! recent batches.
 
 use std::{
     collections::HashMap,

@@ -46,6 +46,9 @@ pub struct Cli {
     pub verbose: bool,
 
     /// Threads that move records. More help when decompression or TLS fills one core
+    ///
+    /// One takes the least CPU and memory for a record. File sources and librdkafka have threads of
+    /// their own in any case.
     #[arg(long, global = true, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u8).range(1..))]
     pub threads: u8,
 }
@@ -80,6 +83,9 @@ pub struct CheckpointsArgs {
     pub location: String,
 
     /// Print a JSON array
+    ///
+    /// Each object has `id`, `job_id`, `timestamp` (milliseconds), `duration_ms`, `size_bytes`,
+    /// `location` and `savepoint`.
     #[arg(long)]
     pub json: bool,
 }
@@ -117,6 +123,11 @@ pub struct CopyArgs {
 #[derive(Args, Default)]
 pub struct Reading {
     /// Where to start when there is no checkpoint: earliest, latest, a time, or group
+    ///
+    /// A time, here and in --until, is compared with the one that the server stores, which in Kafka
+    /// is usually the producer's. So a file is always read whole.
+    ///
+    /// `group` takes the offsets of Kafka's --group.
     #[arg(long, value_name = "WHERE", default_value = "earliest", value_parser = values::beginning)]
     pub from: Beginning,
 
@@ -129,10 +140,14 @@ pub struct Reading {
     pub partitions: Option<BTreeSet<u32>>,
 
     /// Report progress to this Kafka consumer group or Pulsar subscription. With --share, the group to join
+    ///
+    /// It needs --checkpoint-dir, unless it is only for --share or for --from group.
     #[arg(long, value_name = "NAME")]
     pub group: Option<String>,
 
     /// Divide the source's splits among the copies that name this --group: a Kafka consumer group, or for Kinesis a DynamoDB table. It keeps the positions
+    ///
+    /// --max-drift holds across all the copies. For a Kinesis source with `?endpoint=URL`, also give `lease_endpoint=URL`.
     #[arg(long)]
     pub share: bool,
 
@@ -156,6 +171,9 @@ pub struct Connecting {
     pub read_path: Option<ReadPath>,
 
     /// A native client setting for the sources, such as TLS or SASL; may repeat
+    ///
+    /// It applies to every source that isn't a file. For Kafka, --source-properties keeps passwords
+    /// out of the process list.
     #[arg(long, value_name = "KEY=VALUE")]
     pub source_option: Vec<String>,
 
@@ -167,10 +185,18 @@ pub struct Connecting {
 #[derive(Args)]
 pub struct EventTime {
     /// Event time is this field of a value (a.b nests, a.0 indexes) [default: the record's timestamp]
+    ///
+    /// The time also becomes the record's timestamp, except with --keep-partitions. A record with a
+    /// null value passes with no time.
+    ///
+    /// The value's JSON may nest 1,000 deep, and a time may have 80 bytes.
     #[arg(long, value_name = "NAME")]
     pub time_field: Option<String>,
 
     /// Read --time-field by this strftime pattern, like '%d/%m/%Y %H:%M'. No %z means UTC
+    ///
+    /// The field may be a string or a number. The directives are those of the crate jiff, and the
+    /// pattern needs a year.
     #[arg(long, value_name = "PATTERN", requires = "time_field")]
     pub time_format: Option<TimeFormat>,
 
@@ -179,6 +205,8 @@ pub struct EventTime {
     pub max_drift: Option<Duration>,
 
     /// How far out of order the times within a split may be [default: 0s]
+    ///
+    /// A record that is later than that is still copied, and is counted as late.
     #[arg(long, value_name = "D", value_parser = values::duration)]
     pub out_of_order: Option<Duration>,
 
@@ -194,6 +222,9 @@ pub struct EventTime {
 #[derive(Args)]
 pub struct Writing {
     /// The key is this field of a JSON value
+    ///
+    /// A string gives its text, null gives no key, and anything else is taken as it is written. A
+    /// record with a null value keeps its key.
     #[arg(long, value_name = "NAME")]
     pub key_field: Option<String>,
 
@@ -206,6 +237,8 @@ pub struct Writing {
     pub rate: Option<NonZeroU64>,
 
     /// At most this many records that are sent and not yet acknowledged
+    ///
+    /// The default is 50,000, and less for files and Kinesis.
     #[arg(long, value_name = "N")]
     pub queue_limit: Option<NonZeroUsize>,
 

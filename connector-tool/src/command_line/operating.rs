@@ -13,6 +13,19 @@ pub struct InspectArgs {
     pub location: String,
 
     /// Print a JSON object
+    ///
+    /// It has the fields of `checkpoints --json`, `watermark`, `pending_seek`, and three lists.
+    /// While a seek is pending, it shows where the next run will start.
+    ///
+    /// `splits` has `source`, `split`, `kind`, `position`, `watermark` (milliseconds or null) and
+    /// `closed`.
+    ///
+    /// A position is the next record to read: a number for Kafka and files, and text for Kinesis
+    /// and Pulsar.
+    ///
+    /// `steps` has `name` and `size_bytes`.
+    ///
+    /// `sinks` has `name`, `kind`, `destination` and `exactly_once` (the id or null).
     #[arg(long)]
     pub json: bool,
 }
@@ -34,14 +47,22 @@ pub struct SeekArgs {
     pub sources: Vec<OsString>,
 
     /// Move every split of the sources to earliest, latest or a time
+    ///
+    /// Only the splits that the checkpoint has are moved. A newer partition, shard or file is read
+    /// from its beginning, even after --to latest.
     #[arg(long, value_name = "WHERE", group = "change", value_parser = values::start)]
     pub to: Option<Start>,
 
     /// Move one split to the next record to read, as inspect shows it, or to earliest, latest or a date; may repeat
+    ///
+    /// For that split, it wins over --to.
     #[arg(long, value_name = "SPLIT=POSITION", group = "change", value_parser = values::split_target)]
     pub split: Vec<(String, SeekTarget)>,
 
     /// Work the watermarks out again, so that records that are read again aren't late
+    ///
+    /// It applies to the splits that are moved. With no move, it applies to all splits of the
+    /// sources.
     #[arg(long, group = "change")]
     pub reset_watermarks: bool,
 

@@ -4,6 +4,9 @@
 //! every case nothing may be lost: the job recovers by itself, or stops at its retry deadline with a
 //! clear error and goes on from its checkpoint.
 //!
+//! For Kafka, Kinesis and Pulsar that fixture exists: implement `ServerFixture`, which points the
+//! connector at the proxy, and pass `Rig<Fixture>` to the macro.
+//!
 //! | Fault | The source | The sink |
 //! |---|---|---|
 //! | A stall | Goes on afterwards, and doesn't go idle meanwhile | Fills its queue and waits; no flush returns |

@@ -25,7 +25,7 @@ impl DynamoDb {
     pub const VARIABLE: &str = "CONNECTOR_TEST_DYNAMODB";
 
     /// The emulator that all tests share. The first call starts it, unless
-    /// `CONNECTOR_TEST_DYNAMODB` is set. It is always a local process.
+    /// `CONNECTOR_TEST_DYNAMODB` is set to `http://host:port`. It is always a local process.
     pub fn shared() -> &'static Self {
         static SHARED: OnceLock<&DynamoDb> = OnceLock::new();
         SHARED.get_or_init(|| find_or_start(Self::VARIABLE, Self::at, || None, process))

@@ -17,6 +17,13 @@ use crate::{Certificates, Proxy};
 const DEFAULTS: &str = include_str!("../../recipes/kafka/server.conf");
 
 /// The addresses of a running Kafka cluster.
+///
+/// It has its makers' defaults, apart from what one small broker needs: its own topics have one
+/// partition and one replica, groups form at once, and the cleaner's buffer is small. So it deletes
+/// records whose timestamps are over a week old, unless their topic sets `retention.ms`.
+///
+/// A local process comes from Maven Central, and a container from the image `apache/kafka`. With
+/// `CONNECTOR_TEST_KAFKA_VERSION=3`, a local process is Kafka 3.9.1.
 #[derive(Debug)]
 pub struct Kafka {
     address: String,
@@ -44,7 +51,7 @@ impl Kafka {
     pub const PASSWORD: &str = "tester-password";
 
     /// The cluster that all tests share. The first call starts it, unless
-    /// `CONNECTOR_TEST_KAFKA` is set.
+    /// `CONNECTOR_TEST_KAFKA` is set to `host:port`.
     pub fn shared() -> &'static Self {
         static SHARED: OnceLock<&Kafka> = OnceLock::new();
         SHARED.get_or_init(|| {

@@ -16,6 +16,11 @@ use crate::{Proxy, eventually_blocking};
 const PACKAGE: &str = "kinesis-local@0.6.2";
 
 /// The address of a running Kinesis emulator.
+///
+/// It never throttles, and never fails part of a request. It creates streams at once, and has a
+/// higher limit on shards than Kinesis.
+///
+/// A local process is `kinesis-local` from npm, and a container is `localstack/localstack`.
 #[derive(Debug)]
 pub struct Kinesis {
     endpoint: String,
@@ -41,7 +46,7 @@ impl Kinesis {
     pub const SECRET_KEY: &str = "testing-secret";
 
     /// The emulator that all tests share. The first call starts it, unless
-    /// `CONNECTOR_TEST_KINESIS` is set.
+    /// `CONNECTOR_TEST_KINESIS` is set to `http://host:port`.
     pub fn shared() -> &'static Self {
         static SHARED: OnceLock<&Kinesis> = OnceLock::new();
         SHARED.get_or_init(|| {

@@ -26,6 +26,12 @@ const DEFAULTS: &str = include_str!("../../recipes/pulsar/server.conf");
 /// The addresses of a running Pulsar broker, and its admin calls.
 ///
 /// A `topic` is a short name in `public/default`, or a full one such as `persistent://a/b/c`.
+///
+/// It has its makers' defaults. So a topic with no subscription loses its messages once it is
+/// unloaded, and is deleted after a minute with no client. To keep them, use
+/// [`retaining_namespace`](Self::retaining_namespace).
+///
+/// A local process comes from Maven Central, and a container from the image `apachepulsar/pulsar`.
 pub struct Pulsar {
     url: String,
     admin_url: String,
@@ -46,7 +52,7 @@ impl Pulsar {
     pub const VARIABLE: &str = "CONNECTOR_TEST_PULSAR";
 
     /// The broker that all tests share. The first call starts it, unless
-    /// `CONNECTOR_TEST_PULSAR` is set.
+    /// `CONNECTOR_TEST_PULSAR` is set to `pulsar://host:port,http://host:port`.
     pub fn shared() -> &'static Self {
         static SHARED: OnceLock<&Pulsar> = OnceLock::new();
         SHARED.get_or_init(|| {

@@ -26,7 +26,7 @@ impl SchemaRegistry {
     pub const VARIABLE: &str = "CONNECTOR_TEST_REGISTRY";
 
     /// The registry that all tests share. The first call starts it, unless
-    /// `CONNECTOR_TEST_REGISTRY` is set.
+    /// `CONNECTOR_TEST_REGISTRY` is set to `http://host:port/path`. It is always a local process.
     pub fn shared() -> &'static Self {
         static SHARED: OnceLock<&SchemaRegistry> = OnceLock::new();
         SHARED.get_or_init(|| find_or_start(Self::VARIABLE, Self::at, || None, process))

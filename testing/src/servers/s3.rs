@@ -11,6 +11,9 @@ use crate::{Proxy, unique_name};
 
 /// The address of a running S3 emulator. It takes path-style requests, keeps objects in memory,
 /// and honours `If-None-Match` on a put.
+///
+/// It checks no signature. A local process is `moto` from PyPI, and a container is
+/// `motoserver/moto`.
 #[derive(Debug)]
 pub struct S3 {
     endpoint: String,
@@ -29,7 +32,7 @@ impl S3 {
     pub const SECRET_KEY: &str = "testing-secret";
 
     /// The emulator that all tests share. The first call starts it, unless
-    /// `CONNECTOR_TEST_S3` is set.
+    /// `CONNECTOR_TEST_S3` is set to `http://host:port`.
     pub fn shared() -> &'static Self {
         static SHARED: OnceLock<&S3> = OnceLock::new();
         SHARED.get_or_init(|| find_or_start(Self::VARIABLE, Self::at, container, process))

@@ -57,7 +57,8 @@ impl SeaweedFs {
     ];
 
     /// The server that all tests share. The first call starts it, unless `CONNECTOR_TEST_SEAWEEDFS`
-    /// is set. It is the `weed` on the `PATH`, or else conda-forge's, which `micromamba` fetches.
+    /// is set to `http://host:port`. It is the `weed` on the `PATH`, or else conda-forge's, which
+    /// `micromamba` fetches.
     pub fn shared() -> &'static Self {
         static SHARED: OnceLock<&SeaweedFs> = OnceLock::new();
         SHARED.get_or_init(|| find_or_start(Self::VARIABLE, Self::at, || None, process))

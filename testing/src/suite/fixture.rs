@@ -9,6 +9,8 @@ use connector_base::{Record, Start, Stop};
 ///
 /// Cases run side by side, so each stream needs a [name of its own](crate::unique_name). A fixture
 /// panics when it can't do as asked.
+///
+/// [`MemoryFixture`](crate::MemoryFixture) is the shortest example.
 #[async_trait]
 pub trait SourceFixture: Sized + Send + Sync + 'static {
     /// The source under test.

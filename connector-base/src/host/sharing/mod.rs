@@ -5,6 +5,9 @@
 //! knows of all the group's splits, and says how far the others let it go. The [`Participant`]
 //! starts and stops the member's own splits, and says what to write. Its `timetable` says when.
 //!
+//! A *grant* is one unbroken period in which a split is a member's. In a *round*, a member flushes
+//! its outputs, writes its own rows, and then reads all rows.
+//!
 //! `source/share` feeds it from Tokio, and the `simulation` feeds it from a seed.
 
 mod messages;

@@ -60,7 +60,7 @@ pub trait Sink: Send + Sync + 'static {
     /// then stores its positions. So a client that has a [`Publisher`] is refused.
     ///
     /// A transactional sink must give one whose id is the member's own, and whose commits name no
-    /// checkpoint. By default it is refused.
+    /// checkpoint. By default it is refused. A sink that wraps another must pass this call on.
     fn for_member(&self, _member: &str) -> Result<Option<Box<dyn Sink>>> {
         if !self.is_transactional() {
             return Ok(None);

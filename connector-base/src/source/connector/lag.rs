@@ -6,6 +6,12 @@ use crate::Timestamp;
 
 /// What a client can [find out](super::SourceClient::lag) about a split's lag, and how long a split
 /// must have gone with no such news before it is asked.
+///
+/// The lag in seconds is the age of the oldest record that isn't handed out, or the time since the
+/// split was last known to be caught up if that is less. A series appears with its first value.
+///
+/// Outside a pipeline, an aligned reader that isn't polled may show up to one fetch too many for
+/// each split. While an exactly-once job restores it has no reader, and the lag stands still.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LagSurvey {

@@ -17,6 +17,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// A source that can list its splits and fetch from a given position. Each one is a [`Source`].
 ///
 /// The [`ErrorKind`](crate::ErrorKind) of an error decides whether the call is retried.
+///
+/// A split that is caught up is asked again at least every 100 ms, and a source that is not bounded
+/// is asked for new splits every 30 seconds.
 #[async_trait]
 pub trait SimpleSource: Send + Sync + 'static {
     /// A place in a split.
@@ -31,9 +34,13 @@ pub trait SimpleSource: Send + Sync + 'static {
     }
 
     /// Lists each split's name, with the position at which to start it if it is new.
+    ///
+    /// A split's name must be the same in every run.
     async fn discover(&self) -> Result<Vec<(String, Self::Position)>>;
 
     /// Pushes the records that follow `from` and sets the status, without waiting for new ones.
+    ///
+    /// The same position may be asked for again. A call times out after 60 seconds.
     async fn fetch(
         &self,
         split: &str,

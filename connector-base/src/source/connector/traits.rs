@@ -17,6 +17,39 @@ use crate::{
 ///
 /// The base does the buffering, pausing, watermarks, retries, metrics and snapshots. A connector
 /// lists splits and fetches from them.
+///
+/// # What to use
+///
+/// The optional methods here and in [`SourceClient`] add seeking, sharing, lag and more. Other
+/// needs are met elsewhere:
+///
+/// | Need | Use | An example is in |
+/// |---|---|---|
+/// | A connection or an open file for each split | [`CursorReader`](crate::source::CursorReader) | `connector-file` |
+/// | One request for many splits | [`SplitReader`] itself | `connector-kafka` |
+/// | Millions of records a second, from batches in memory | [`Fetch::push_encoded`] | `connector-kafka` |
+/// | A start at the latest record or a time, or a stop that survives a crash | [`Discovery::is_first`], [`Discovery::needs_bounds`], [`Split::with_bound`] | `connector-testing` |
+/// | Input that can't be read again, which a stop must not drop | [`Fetch::keep`], [`SourceContext::intake`] | `connector-file` |
+/// | A split that gets another name | [`Discovery::replace`] | `connector-file` |
+/// | Splits that must wait for others | [`Split::with_parents`] | `connector-kinesis` |
+/// | A client that blocks | [`Fetching::own_thread`], or `blocking::offload` for a single call | `connector-file` |
+/// | A client that can't pause single splits | [`Fetching::unpausable`] | This crate's test `unpausable` |
+/// | Records that are gone before they were read | [`Loss::skip_or_fail`](crate::source::Loss::skip_or_fail) | `connector-kinesis` |
+/// | Never reading the job's own output | [`SourceContext::check_not_output`], or `is_output` for a pattern's match | `connector-kafka` |
+/// | Keeping unread records at the server between runs | [`SourceContext::job_id`] | `connector-pulsar` |
+/// | Settings as text | `Table`, in [`config`](crate::config) | `connector-kinesis` |
+/// | Waits and warnings in a client's own retries | [`retry`](crate::retry) | |
+///
+/// # Flink's names
+///
+/// | Flink | Here |
+/// |---|---|
+/// | `SourceSplit` | [`Split`] |
+/// | `SplitEnumerator` | [`SourceClient::discover`] lists the splits, and the base keeps their lineage and state |
+/// | `SourceReader`, `SourceReaderBase` | The base's one [`SourceReader`](crate::SourceReader) |
+/// | `SplitReader`, `RecordsWithSplitIds` | [`SplitReader`], [`Fetch`] |
+/// | `pauseOrResumeSplits`, `wakeUp` | [`SplitReader::resume`], [`SplitReader::interrupter`] |
+/// | `SplitFetcher`, `SplitFetcherManager` | They are internal, and [`Fetching`] chooses how they run |
 #[async_trait]
 pub trait Source: Sized + Send + Sync + 'static {
     /// What is stored with a split and never changes, such as a topic's id. Never a secret.
