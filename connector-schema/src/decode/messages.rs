@@ -13,6 +13,9 @@ use crate::{Registry, fault::bad, protobuf::undecodable};
 
 /// Decodes each value into a type of [`prost`](crate::prost)'s. As always in Protobuf, a field that
 /// the type lacks is skipped, and one that the value lacks has its default.
+///
+/// Protobuf has no end mark. So a message that is cut between two fields looks whole, and left-over
+/// bytes that look like a field are skipped.
 pub struct Protobuf<M> {
     schemas: Schemas,
     name: String,

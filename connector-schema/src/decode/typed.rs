@@ -18,6 +18,17 @@ use crate::{Format, Schema, fault::bad};
 /// Fields are matched by name, so one type reads all versions of a schema: a field that it lacks is
 /// skipped, and one that a version lacks must be an `Option` or have a serde default. Protobuf is
 /// read through its JSON form, which is slower than with a prost type.
+///
+/// | Avro | Rust |
+/// |---|---|
+/// | An enum | A `String`, or an enum with its symbols |
+/// | A union with null | An `Option` |
+/// | Any other union | An enum whose variants are named after the types |
+/// | A time or a date | A [`Timestamp`], which drops what is below a millisecond; a type that serde reads from RFC 3339; or an integer in the schema's own unit |
+/// | A decimal | A `String`, or a type that serde reads from one |
+///
+/// Within a flattened struct, or an enum that is untagged or tagged inside, a time can't be read as
+/// an integer.
 pub struct Typed<T> {
     schemas: Schemas,
     /// The schema that Avro is resolved into first.
@@ -37,6 +48,9 @@ impl<T: DeserializeOwned> Typed<T> {
 
     /// Resolves each value into this Avro `schema` first, by Avro's rules: with its defaults,
     /// aliases and wider types. A value that can't be resolved is a bad record.
+    ///
+    /// Two things that those rules allow are refused, since they would change the value: rounding an
+    /// integer to a float, and reading a time in another unit.
     #[cfg(feature = "avro")]
     pub fn reader_schema(mut self, schema: Schema) -> Result<Self> {
         if schema.format() != Format::Avro {
