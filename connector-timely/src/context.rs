@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, collections::BTreeMap, fmt, rc::Rc, task::Context as TaskContext};
 
-use connector_base::{Error, ErrorKind, Record, Result, sink::ProducerBuilder};
+use connector_base::{Error, ErrorKind, Record, Result, Timestamp, sink::ProducerBuilder};
 use timely::{
     Container,
     dataflow::{ProbeHandle, operators::Probe},
@@ -12,7 +12,7 @@ use crate::{
     Failure, StateHook, Stream, Time,
     link::{Load, Loaded},
     sink::{SinkHooks, SinkSettings, WorkerSink},
-    state::{COMMON, OPERATOR, States, stored_name},
+    state::{COMMON, DESTINATION, OPERATOR, States, stored_name},
 };
 
 /// Ties one worker's dataflow to its job.
@@ -63,7 +63,7 @@ impl Context {
     ) -> Result<()> {
         let hooks = SinkHooks {
             state: self.hook_of("sink", name)?.reloadable(),
-            destinations: self.hook_of("destination", name)?.reloadable(),
+            destinations: self.hook_of(DESTINATION, name)?.reloadable(),
             resting: self.hook_of("resting", name)?.reloadable(),
         };
         let worker = records.scope().index() as u64;
@@ -175,9 +175,12 @@ impl Context {
     }
 
     /// Says that the run's last checkpoint is cut. No operator has saved its state for that yet.
-    pub(crate) fn announce_last_cut(&self) {
+    /// The sinks get `last_watermark` after their last records.
+    pub(crate) fn announce_last_cut(&self, last_watermark: Option<Timestamp>) {
         self.is_last_cut_made.set(true);
-        self.sinks.iter().for_each(WorkerSink::announce_last_cut);
+        for sink in &self.sinks {
+            sink.announce_last_cut(last_watermark);
+        }
     }
 
     /// This worker's state, once `epoch` has left the dataflow, every hook has saved it, and the
@@ -185,7 +188,7 @@ impl Context {
     pub(crate) fn take_states_after(&mut self, epoch: u64) -> Option<States> {
         let has_passed = self.output().is_none_or(|time| time.epoch() > epoch);
         let is_saved = self.hooks.values().all(|hook| hook.has_saved(epoch));
-        if !has_passed || !is_saved || self.sinks.iter().any(WorkerSink::is_publishing) {
+        if !has_passed || !is_saved || self.is_publishing() {
             return None;
         }
         self.sinks
@@ -202,6 +205,17 @@ impl Context {
     /// Tells the sinks that the checkpoint with the states that were last taken is stored.
     pub(crate) fn commit(&mut self) {
         self.sinks.iter_mut().for_each(WorkerSink::begin_publishing);
+    }
+
+    pub(crate) fn is_publishing(&self) -> bool {
+        self.sinks.iter().any(WorkerSink::is_publishing)
+    }
+
+    /// Tells the sinks that the input has ended, and every worker has published the last checkpoint.
+    pub(crate) fn announce_all_published(&self) {
+        self.sinks
+            .iter()
+            .for_each(WorkerSink::announce_all_published);
     }
 
     pub(crate) fn stop_storing(&self) {

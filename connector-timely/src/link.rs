@@ -9,7 +9,7 @@ use std::{
 };
 
 use connector_base::{
-    Bytes, Error, ErrorKind, Identity, Result, SplitId,
+    Bytes, Error, ErrorKind, Identity, Result, SplitId, Timestamp,
     source::{Snapshot, SplitState},
     watermark::{AlignmentLimit, AlignmentReport},
 };
@@ -86,6 +86,8 @@ pub(crate) enum Down {
     /// Ends the epoch. After the last one nothing more is read.
     Cut {
         is_last: bool,
+        /// If all input has ended, the watermark that the furthest split has reached.
+        last_watermark: Option<Timestamp>,
     },
     Settled(Settled),
 }

@@ -19,6 +19,8 @@ const HOOKS: &str = "timely/";
 pub(crate) const OPERATOR: &str = "operator";
 /// The kind of hook whose parts are all restored to every worker, whatever their routes.
 pub(crate) const COMMON: &str = "common";
+/// The kind of hook that keeps where each worker of a sink writes.
+pub(crate) const DESTINATION: &str = "destination";
 
 /// The parts of each hook, by its stored name.
 pub(crate) type States = BTreeMap<String, Vec<StatePart>>;

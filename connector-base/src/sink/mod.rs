@@ -14,6 +14,7 @@ mod queue;
 
 pub use commit::{
     CheckedSink, Destination, InspectedSink, Output, Prepared, Recovered, TransactionalProducer,
+    UnpublishedFlag,
 };
 pub use connector::{
     Element, Lane, Outcome, Placement, Placements, Publisher, Sink, SinkClient, SinkLimits,

@@ -57,6 +57,11 @@ impl Bucket {
         Some(Timestamp::from_millis(span.end - 1))
     }
 
+    /// The last time of the bucket before it.
+    pub(super) fn time_before(&self) -> Option<Timestamp> {
+        Some(Timestamp::from_millis(self.span.as_ref()?.start - 1))
+    }
+
     pub(super) fn is_passed_by(&self, watermark: Option<Timestamp>) -> bool {
         self.last_time().is_some_and(|last| Some(last) <= watermark)
     }

@@ -8,14 +8,19 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use connector_base::{
-    Error, ErrorKind, Identity, Record, Result, async_trait,
+    Error, ErrorKind, Identity, Record, Result, Timestamp, async_trait,
     retry::{WarningRate, through_outage},
-    sink::{Element, Lane, Outcome, Publisher, SinkClient, SinkLimits, WatermarkWriter},
+    sink::{
+        Element, Lane, Outcome, Publisher, SinkClient, SinkLimits, UnpublishedFlag, WatermarkWriter,
+    },
 };
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{
+    lease::Lease,
+    names::Run,
     publish::{self, OpenFiles},
     state::{self, Ledger, State},
     store::Store,
@@ -31,23 +36,31 @@ pub(super) struct Client(Arc<Shared>);
 struct Shared {
     setup: Arc<Setup>,
     writer: Mutex<Writer>,
+    /// The run that the writer is unless it is restored.
+    first_run: Run,
+    lease: Lease,
     /// Held while a state is published, and taken before `writer`. Records flow meanwhile.
     publishing: Mutex<()>,
     /// The sink has been given a state or asked for one. Until then, nothing will tell it to publish.
     has_checkpoints: AtomicBool,
     has_ledger: AtomicBool,
+    has_flag: AtomicBool,
     has_cleaned: AtomicBool,
 }
 
 impl Client {
     pub(super) fn new(setup: Setup) -> Self {
         let setup = Arc::new(setup);
+        let writer = Writer::new(setup.clone());
         let shared = Arc::new(Shared {
-            writer: Mutex::new(Writer::new(setup.clone())),
+            first_run: writer.run().clone(),
+            writer: Mutex::new(writer),
+            lease: Lease::default(),
             setup,
             publishing: Mutex::default(),
             has_checkpoints: AtomicBool::new(false),
             has_ledger: AtomicBool::new(false),
+            has_flag: AtomicBool::new(false),
             has_cleaned: AtomicBool::new(false),
         });
         tokio::spawn(tick(Arc::downgrade(&shared)));
@@ -70,6 +83,11 @@ async fn tick(shared: Weak<Shared>) {
         {
             tracing::warn!("can't publish the finished files yet: {error:#}");
         }
+        if let Err(error) = shared.lease.renew(shared.store()).await
+            && warnings.allows(Instant::now())
+        {
+            tracing::warn!("can't renew the lease on the unfinished files yet: {error:#}");
+        }
     }
 }
 
@@ -89,6 +107,7 @@ impl Shared {
         writer.save().await?;
         let state = writer.state();
         self.begin_ledger(&state).await?;
+        self.raise_flag(&state).await?;
         Ok(state)
     }
 
@@ -99,7 +118,19 @@ impl Shared {
             if !self.recognizes(state).await? {
                 publish::write_ledger(self.store(), &state.run, &Ledger::default()).await?;
             }
+            self.lease.end(self.store()).await?;
             self.has_ledger.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Makes the run's [`UnpublishedFlag`] before the first state that has files.
+    async fn raise_flag(&self, state: &State) -> Result<()> {
+        let has_files = !state.open.is_empty() || !state.finished.is_empty();
+        if has_files && !self.has_flag.load(Relaxed) {
+            let run = &state.run;
+            self.store().put(&run.flag(), Bytes::new(), run).await?;
+            self.has_flag.store(true, Relaxed);
         }
         Ok(())
     }
@@ -155,7 +186,8 @@ impl Shared {
             writer.state()
         };
         self.store().sync(state.finished.clone()).await?;
-        self.publish(&state).await
+        self.publish(&state).await?;
+        self.store().delete(&state.run.flag()).await
     }
 
     async fn take_back(&self, state: &State) -> Result<()> {
@@ -166,7 +198,9 @@ impl Shared {
         }
         publish::check_not_behind(store, state).await?;
         publish::publish(store, state, OpenFiles::Finish).await?;
-        store.clean(&state.run.next()).await
+        store.clean(&state.run.next()).await?;
+        self.writer.lock().await.inherit_buckets(state);
+        Ok(())
     }
 
     async fn recognizes(&self, state: &State) -> Result<bool> {
@@ -275,6 +309,7 @@ impl SinkClient for Client {
         } else {
             self.sync().await?;
         }
+        retrying(|| self.0.lease.end(self.0.store())).await?;
         self.0.store().close();
         Ok(())
     }
@@ -288,7 +323,20 @@ impl Publisher for Client {
     }
 
     fn expect_peers(&self) {
-        self.0.setup.has_peers.store(true, Relaxed);
+        self.0.setup.peers.expect();
+    }
+
+    fn peers_have_published(&self, watermark: Timestamp) {
+        self.0.setup.peers.advance(watermark);
+    }
+
+    fn unpublished_flag(&self, state: Option<&[u8]>) -> Result<Option<UnpublishedFlag>> {
+        let run = match state {
+            Some(state) => State::from_bytes(state)?.run.next(),
+            None => self.0.first_run.clone(),
+        };
+        let location = self.0.setup.settings.address(self.0.store());
+        Ok(Some(UnpublishedFlag::new(location, run.flag())))
     }
 }
 
@@ -296,7 +344,10 @@ impl Publisher for Client {
 impl WatermarkWriter for Client {
     async fn write(&self, elements: &[Element<'_>]) -> Result<Vec<Outcome>> {
         let mut writer = self.0.writer.lock().await;
-        // This comes first, so that the request can be offered again whole if the store is down.
+        // These come first, so that the request can be offered again whole if the store is down.
+        if !self.0.has_checkpoints.load(Relaxed) {
+            self.0.lease.take(self.0.store(), writer.run()).await?;
+        }
         writer.spill().await?;
         let mut outcomes = Vec::with_capacity(elements.len());
         for element in elements {

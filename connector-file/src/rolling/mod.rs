@@ -7,13 +7,17 @@
 //! 4. Once that is stored, `publish` shows the finished files to readers. After a crash it also
 //!    finishes the open ones, as they were at the checkpoint.
 //!
-//! `names` says what each of these is called, and so whose it is.
+//! `names` says what each of these is called, and so whose it is. A writer with no checkpoints has
+//! a `lease`, by which others know when to clean up after it. A bucket's marker also waits for the
+//! writer's `peers`.
 
 mod bucket;
 mod client;
 mod file;
 mod format;
+mod lease;
 mod names;
+mod peers;
 mod publish;
 mod settings;
 mod state;

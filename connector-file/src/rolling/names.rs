@@ -8,6 +8,7 @@ use std::hash::{BuildHasher, RandomState};
 use serde::{Deserialize, Serialize};
 
 const LEDGER: &str = "_published-";
+pub(super) const LEASE: &str = ".lease-";
 const ID_DIGITS: usize = 16;
 
 /// One run of one writer.
@@ -25,6 +26,15 @@ impl Run {
             writer: random_id(),
             run: 1,
         }
+    }
+
+    /// The run that holds the lease called `name`. Only a first run has one.
+    pub(super) fn of_lease(name: &str) -> Option<Self> {
+        let writer = name.strip_prefix(LEASE).filter(|id| is_id(id))?;
+        Some(Self {
+            writer: writer.to_owned(),
+            run: 1,
+        })
     }
 
     pub(super) fn next(&self) -> Self {
@@ -57,6 +67,16 @@ impl Run {
 
     pub(super) fn ledger(&self) -> String {
         format!("{LEDGER}{}", self.writer)
+    }
+
+    pub(super) fn lease(&self) -> String {
+        format!("{LEASE}{}", self.writer)
+    }
+
+    /// The empty file that says that this run's checkpoints may name unpublished files. The next run
+    /// removes it with the other leftovers.
+    pub(super) fn flag(&self) -> String {
+        format!(".part-{}-{:04}-unpublished", self.writer, self.run)
     }
 
     /// What the names of all the writer's hidden files begin with.

@@ -12,6 +12,7 @@ use super::{
     RollingFormat,
     bucket::BucketPattern,
     client::Client,
+    peers::Peers,
     store::{Folder, Store},
     writer::Setup,
 };
@@ -35,6 +36,38 @@ const LARGEST_FILE: ByteSize = ByteSize::gib(32);
 /// pipeline.run(sink).await?;
 /// # Ok(()) }
 /// ```
+///
+/// # What is in the folder
+///
+/// A *writer* is one job's sink through all its runs, and has a random id. Names hold that id, the
+/// run's number and the file's, so any number of jobs can share a folder.
+///
+/// | Name | What it is |
+/// |---|---|
+/// | `BUCKET/part-ID-RUN-NUMBER.EXTENSION` | A published file, which may be moved or deleted at any time |
+/// | `_published-ID` | The writer's *ledger*, which says how far it has published |
+/// | `.part-ID-RUN-unpublished` | A flag that stays until the run has stopped cleanly. Meanwhile, the job can't drop this output |
+/// | Other names that start with `.part-` | Unfinished files, and the bytes that would end them at the last checkpoint |
+/// | `.lease-ID` | Shows that a writer with no checkpoints is alive, so that others leave its files alone |
+///
+/// In a folder, a lease is a locked file, so a network file system must share its locks between
+/// machines. In S3 it is renewed every ten minutes, and lasts a day. A writer that is taken for dead
+/// by mistake fails before its job stores any position for the files that it has lost.
+///
+/// In S3 an unfinished file is a multipart upload. Its parts are uploaded one at a time, and each
+/// checkpoint stores what doesn't fill a part yet as a hidden object. An outage is retried.
+///
+/// # Restoring
+///
+/// A restore ends each open file where its checkpoint was cut, and publishes it.
+///
+/// - A folder that was moved with its ledger and hidden files resumes.
+/// - A folder with no ledger is another destination. That is refused, whatever the settings, while
+///   the old one can be seen to have unpublished files.
+/// - A checkpoint is refused if a later one has counted more records, as with an old savepoint. To
+///   go back to it, write to another folder, with `allow_changed_destination`.
+/// - If a file was removed before it was published, the others are published, and then the start
+///   fails as [`DataLoss`](ErrorKind::DataLoss).
 #[derive(Debug, Clone)]
 pub struct RollingSink {
     place: Place,
@@ -92,8 +125,14 @@ impl RollingSink {
     /// Puts each record in the subfolder that `pattern` gives for its event time in UTC, such as
     /// `dt=%F/hour=%H`. It may use `%Y`, `%m`, `%d`, `%j`, `%F`, `%H`, `%M` and `%S`. Default: none.
     ///
-    /// A subfolder gets an empty `_SUCCESS` once the watermark has passed it. A record with no event
-    /// time is then a bad record.
+    /// Nothing else of a record reaches a path, and one with no event time is a bad record.
+    ///
+    /// A subfolder gets an empty `_SUCCESS` once the watermark has passed it, unless its name comes
+    /// round again, as with `%H` alone.
+    ///
+    /// Copies that share a source also mark the buckets of those that have stopped. They find these
+    /// as their watermark passes them, among the first 32 of any one leap. Several timely workers
+    /// with no checkpoints mark buckets only at the end of the input.
     #[must_use]
     pub fn bucket(mut self, pattern: impl Into<String>) -> Self {
         self.bucket = pattern.into();
@@ -109,6 +148,8 @@ impl RollingSink {
 
     /// Finishes a file at the first checkpoint that comes this long after its first record. Zero
     /// finishes every file at every checkpoint. Default: one minute.
+    ///
+    /// Until then a file stays open across checkpoints, so their interval doesn't decide its size.
     #[must_use]
     pub fn roll_age(mut self, age: Duration) -> Self {
         self.roll_age = age;
@@ -207,6 +248,9 @@ impl Sink for RollingSink {
     }
 
     /// Each run with no checkpoints is a writer of its own, so the member's name isn't needed.
+    ///
+    /// A member marks buckets by its own watermark. That is at most what the other members have
+    /// stored in their rows, and they store a row only after a sync has published its records.
     fn for_member(&self, _member: &str) -> Result<Option<Box<dyn Sink>>> {
         Ok(Some(Box::new(Self {
             is_member: true,
@@ -222,7 +266,7 @@ impl Sink for RollingSink {
             settings: self.clone(),
             pattern,
             store,
-            has_peers: self.is_member.into(),
+            peers: Peers::default(),
         })))
     }
 }

@@ -1,6 +1,6 @@
-//! What is stored: a writer's state in each checkpoint, and its ledger beside its files.
+//! What is stored: a writer's state in each checkpoint, and its ledger or lease beside its files.
 //!
-//! Both are JSON, at version 1. `tests/fixtures/rolling-v1` has samples.
+//! All are JSON, at version 1. `tests/fixtures/rolling-v1` has samples.
 //!
 //! | Field | Meaning |
 //! |---|---|
@@ -10,6 +10,7 @@
 //! | `waiting`, `complete` | The buckets that wait for a watermark, at most 10,000, and those that are due a marker |
 //! | `obsolete` | The tails that only earlier checkpoints need |
 //! | The ledger's `run`, `records`, `unpublished` | Those of the last state whose publishing has begun, and its files that may not be published yet |
+//! | The lease's `seconds` | In S3, how long it lasts from when it was stored. In a folder it is an empty file, and lasts while it is locked |
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -97,6 +98,13 @@ pub(super) struct Ledger {
     pub(super) records: u64,
     /// The files of that state that may not be published yet.
     pub(super) unpublished: BTreeSet<String>,
+}
+
+/// What a lease in S3 holds.
+#[cfg(feature = "s3")]
+#[derive(Serialize, Deserialize)]
+pub(super) struct LeaseTerm {
+    pub(super) seconds: u64,
 }
 
 #[derive(Serialize)]

@@ -2,10 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::Arc,
 };
 
 use connector_base::{Error, ErrorKind, Record, Result, Timestamp, config::Setting};
@@ -15,6 +12,7 @@ use super::{
     bucket::BucketPattern,
     file::{OpenFile, Output, Urge},
     names::Run,
+    peers::{Lookout, Peers},
     state::{StagedFile, State},
     store::Store,
 };
@@ -26,13 +24,12 @@ const MOST_FINISHED: usize = 100_000;
 /// The most buckets that may wait for the watermark.
 const MOST_WAITING: usize = 10_000;
 
-/// What does not change while a sink is connected.
+/// What a connected sink's calls share with its writer.
 pub(super) struct Setup {
     pub(super) settings: RollingSink,
     pub(super) pattern: BucketPattern,
     pub(super) store: Box<dyn Store>,
-    /// Other workers or members write the same buckets, so this writer's watermark completes none.
-    pub(super) has_peers: AtomicBool,
+    pub(super) peers: Peers,
 }
 
 /// Any call that fails with a retryable error may be made again.
@@ -44,6 +41,8 @@ pub(super) struct Writer {
     /// How many files this run has opened.
     files: u64,
     watermark: Option<Timestamp>,
+    /// A member of a shared job has one from its first watermark on.
+    lookout: Option<Lookout>,
     /// Each has at least one record.
     open: Vec<OpenFile>,
     /// Files that have ended, and whose last bytes the store doesn't have yet.
@@ -63,6 +62,7 @@ impl Writer {
             records: 0,
             files: 0,
             watermark: None,
+            lookout: None,
             open: Vec::new(),
             ending: VecDeque::new(),
             finished: Vec::new(),
@@ -77,9 +77,12 @@ impl Writer {
     pub(super) fn resume(&mut self, state: State) {
         self.run = state.run.next();
         self.records = state.records;
-        if !self.setup.has_peers.load(Relaxed) {
-            self.waiting = state.waiting;
-        }
+        self.waiting = state.waiting;
+    }
+
+    /// Takes over the buckets that the writer of `state` had yet to mark. Its files are published.
+    pub(super) fn inherit_buckets(&mut self, state: &State) {
+        self.waiting.extend(state.waiting.clone());
     }
 
     pub(super) fn run(&self) -> &Run {
@@ -88,6 +91,9 @@ impl Writer {
 
     pub(super) fn advance(&mut self, watermark: Timestamp) {
         self.watermark = self.watermark.max(Some(watermark));
+        if self.setup.settings.is_member && self.lookout.is_none() {
+            self.lookout = Some(Lookout::new(&self.setup.pattern, watermark));
+        }
     }
 
     /// Writes `record` to the open file that it belongs in, or gives `None` if there is none.
@@ -133,9 +139,6 @@ impl Writer {
     }
 
     fn await_watermark(&mut self, file: &OpenFile) {
-        if self.setup.has_peers.load(Relaxed) {
-            return;
-        }
         let Some(last_time) = file.bucket.last_time() else {
             return;
         };
@@ -229,9 +232,14 @@ impl Writer {
         })?;
         self.finish_where("it is old enough", |file| file.opened.elapsed() >= age)?;
         self.send_ending().await?;
+        if let (Some(lookout), Some(watermark)) = (&mut self.lookout, watermark) {
+            let passed = lookout.passed(&self.setup.pattern, &*self.setup.store, watermark);
+            self.complete.extend(passed.await?);
+        }
+        let complete_until = self.setup.peers.limit(watermark);
         let passed = self
             .waiting
-            .extract_if(.., |_, last_time| Some(*last_time) <= watermark);
+            .extract_if(.., |_, last_time| Some(*last_time) <= complete_until);
         self.complete.extend(passed.map(|(folder, _)| folder));
         Ok(())
     }

@@ -90,6 +90,20 @@ impl Lake {
         }
     }
 
+    /// Puts a new file in the place of any called `name`.
+    pub(crate) fn replace(&self, name: &str, contents: &str) {
+        match self {
+            Self::Folder(folder) => {
+                let new = folder.path().join("new");
+                fs::write(&new, contents).unwrap();
+                fs::rename(new, self.path(name)).unwrap();
+            }
+            Self::S3(bucket) => {
+                SeaweedFs::shared().request("PUT", &format!("{bucket}/lake/{name}"), contents);
+            }
+        }
+    }
+
     /// The text of each file that a reader would take for data.
     pub(crate) fn published(&self) -> BTreeMap<String, String> {
         let mut files = BTreeMap::new();
@@ -115,10 +129,10 @@ impl Lake {
         folders.map(str::to_owned).collect()
     }
 
-    /// The hidden files, and the keys of the unfinished uploads.
+    /// The hidden files but for the runs' flags, and the keys of the unfinished uploads.
     pub(crate) fn unfinished(&self) -> Vec<String> {
         let mut names = self.names();
-        names.retain(|name| name.starts_with('.'));
+        names.retain(|name| name.starts_with('.') && !name.ends_with("-unpublished"));
         if let Self::S3(bucket) = self {
             let uploads = SeaweedFs::shared().uploads(bucket);
             names.extend(uploads.into_iter().map(|(key, _)| key));

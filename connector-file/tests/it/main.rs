@@ -43,6 +43,9 @@
 //! | Nothing shows before its checkpoint is stored | `a_file_that_is_full_appears_only_once_its_checkpoint_is_stored` |
 //! | A frozen copy can't spoil a published file | `a_large_open_file_is_restored_whole_while_its_old_writer_goes_on` |
 //! | Leftovers go, and another job's files stay | `a_restore_publishes_what_its_checkpoint_covers_and_removes_the_rest`, `cleaning_up_leaves_another_jobs_unfinished_files_alone` |
+//! | A job with no checkpoints is cleaned up after, and never while it lives | `the_next_job_removes_what_one_with_no_checkpoints_left_at_a_crash`, `a_job_that_runs_on_renews_its_lease_and_removes_what_a_later_crash_leaves` |
+//! | No change of the job strands what a checkpoint covers | `another_kind_of_sink_is_refused_after_a_crash_until_a_clean_stop`, `an_output_is_not_dropped_after_a_crash_unless_its_flag_is_removed` |
+//! | No bucket is marked before all its writers have published | `members_mark_a_bucket_only_once_all_have_published_it`, `a_worker_marks_no_further_than_its_peers_have_published_and_for_those_that_are_gone` |
 //! | No restore repeats what was published | `a_restore_from_behind_what_was_published_is_refused` |
 //! | A bad record spoils no neighbour | *arrow* `a_record_that_is_cut_or_changed_anywhere_spoils_no_neighbour` |
 

@@ -12,6 +12,7 @@ use std::{
 use connector_base::{
     Error, ErrorKind, Result, SourceReader, async_trait,
     checkpoint::{Checkpointer, Checkpoints, JobEnd, Load, PendingCheckpoint, RestorePoint},
+    sink::Destination,
     source::{ReaderBuilder, Snapshot, SplitEnumerator},
 };
 use tokio::{
@@ -22,7 +23,7 @@ use tokio::{
 
 use crate::{
     link::{End, Loaded, Settled},
-    state::{self, States},
+    state::{self, DESTINATION, States},
 };
 
 /// All that the workers gave for one checkpoint.
@@ -196,6 +197,7 @@ impl Load for Host {
         let reader = sources.clone().open_assigned().await?;
         let states = read_states(from).await?;
         let owners = owners_of_state(from, &states);
+        let destinations = destinations_in(&states);
         let (reply, replies) = oneshot::channel();
         let request = LoadRequest {
             reader,
@@ -207,6 +209,7 @@ impl Load for Host {
         self.tell(Event::Load(Box::new(request))).await?;
         let workers = replies.await.map_err(|_| stopped())?;
 
+        check_dropped_sinks(&destinations, &workers).await?;
         from.drop_state(&unclaimed(&owners, &workers))?;
         self.publishes = workers.iter().any(|worker| worker.publishes);
         if self.publishes {
@@ -293,6 +296,33 @@ fn owners_of_state(from: &RestorePoint, states: &States) -> BTreeSet<String> {
     let has_no_parts = |name: &str| states.get(name).is_some_and(Vec::is_empty);
     let owners = from.state_names().filter(|name| !has_no_parts(name));
     owners.map(str::to_owned).collect()
+}
+
+/// Those of `states` that say where a sink's workers wrote.
+fn destinations_in(states: &States) -> States {
+    let prefix = state::stored_name(DESTINATION, "");
+    let mut destinations = States::new();
+    for (name, parts) in states {
+        if name.starts_with(&prefix) {
+            destinations.insert(name.clone(), parts.clone());
+        }
+    }
+    destinations
+}
+
+/// Refuses to go on without a sink that has records left to publish.
+async fn check_dropped_sinks(destinations: &States, workers: &[Loaded]) -> Result<()> {
+    for (name, parts) in destinations {
+        if workers.iter().all(|worker| worker.hooks.contains(name)) {
+            continue;
+        }
+        for part in parts {
+            Destination::from_bytes(part.bytes())?
+                .check_abandon()
+                .await?;
+        }
+    }
+    Ok(())
 }
 
 /// Those of the `owners` that some worker has no hook for.

@@ -23,7 +23,7 @@ mod starting;
 use std::task::{Context, Poll};
 
 use connector_base::{
-    Result,
+    Result, Timestamp,
     source::{Snapshot, SplitEnumerator},
 };
 use tokio::sync::oneshot;
@@ -49,6 +49,8 @@ pub(crate) struct Leader {
     gathering: Option<Gathering>,
     /// How many workers have reached the end of their input.
     ended_workers: usize,
+    /// The highest watermark of any split that has finished.
+    furthest: Option<Timestamp>,
     is_shutting_down: bool,
     /// The last checkpoint has been settled.
     is_done: bool,
@@ -74,6 +76,7 @@ impl Leader {
             checkpoints,
             gathering: None,
             ended_workers: 0,
+            furthest: None,
             is_shutting_down: false,
             is_done: false,
         }
@@ -153,6 +156,7 @@ impl Leader {
             Up::Finished { splits, changes } => {
                 for split in splits {
                     if self.placement.finish(split.id(), worker, changes) {
+                        self.furthest = self.furthest.max(split.watermark());
                         self.enumerator.update(split);
                     }
                 }
@@ -191,7 +195,11 @@ impl Leader {
         };
         tracing::debug!(?end, "cutting a checkpoint on every worker");
         let is_last = end.is_some();
-        link.tell_all(|| Down::Cut { is_last });
+        let last_watermark = self.furthest.filter(|_| end == Some(End::Finished));
+        link.tell_all(|| Down::Cut {
+            is_last,
+            last_watermark,
+        });
         self.gathering = Some(Gathering {
             enumerator: self.enumerator.snapshot(),
             readers: Vec::new(),

@@ -93,6 +93,11 @@ impl Member {
             self.hear(message)?;
         }
         self.context.check(cx)?;
+        // An empty frontier says that all windows may fire, so a job that will go on never shows one.
+        // It also tells each worker that all the others have published the last checkpoint.
+        if self.end() == Some(End::Finished) && !self.context.is_publishing() {
+            self.input = None;
+        }
         if let Some(output) = self.context.output() {
             self.flow.release(output.round());
             self.watch(output);
@@ -108,6 +113,8 @@ impl Member {
                 Poll::Ready(None) => {
                     self.phase = Phase::Stopped;
                     self.advance(self.time.at_end_of_input());
+                    // The leader takes the last watermark from the splits that have finished.
+                    self.report(link);
                     link.tell_leader(Up::EndOfInput);
                 }
                 Poll::Pending => {}
@@ -132,12 +139,15 @@ impl Member {
             Down::NoMoreSplits => self.reader.no_more_splits(),
             Down::Limit(limit) => self.reader.set_alignment_limit(limit),
             Down::NextRound => self.advance(self.time.next_round()),
-            Down::Cut { is_last } => {
+            Down::Cut {
+                is_last,
+                last_watermark,
+            } => {
                 self.snapshot = Some(self.reader.snapshot()?);
                 self.draining = Some(self.time.epoch());
                 self.advance(self.time.next_epoch());
                 if is_last {
-                    self.context.announce_last_cut();
+                    self.context.announce_last_cut(last_watermark);
                     self.phase = Phase::Stopped;
                 }
             }
@@ -163,10 +173,8 @@ impl Member {
             (None, Phase::Starting) => Phase::Reading,
             (None, phase) => phase,
         };
-        // An empty frontier says that all windows may fire, so a job that will go on never shows one.
         if end == Some(End::Finished) {
             self.context.stop_storing();
-            self.input = None;
         }
     }
 
@@ -269,6 +277,9 @@ impl Member {
         wait_for(runtime, self.reader.close().map(Ok))?;
         if self.are_checkpoints_gone {
             wait_for(runtime, holdings.release().map(Ok))?;
+        }
+        if is_finished {
+            self.context.announce_all_published();
         }
         self.context.close()?;
         Ok(summary)

@@ -9,13 +9,14 @@ mod writer;
 
 use std::{
     cell::{Cell, RefCell},
+    collections::VecDeque,
     rc::Rc,
     task::{Context, Poll},
     time::Duration,
 };
 
 use connector_base::{
-    Bytes, Error, ErrorKind, Identity, Producer, Record, Result,
+    Bytes, Error, ErrorKind, Identity, Producer, Record, Result, Timestamp,
     checkpoint::Checkpoints,
     retry::WarningRate,
     sink::{CheckedSink, Destination, InspectedSink, ProducerBuilder},
@@ -29,6 +30,10 @@ use writer::{OpenSink, Writer};
 
 /// The pause between a standby's tries of a sink that is locked.
 const LOCK_RETRY: Duration = Duration::from_millis(250);
+/// How many further checkpoints must be stored before every worker has published up to a watermark
+/// that one sink had at a checkpoint. Other workers may have records before it that only the next
+/// checkpoint covers, and they give their shares of the one after only when that is published.
+const CHECKPOINTS_UNTIL_PUBLISHED: usize = 2;
 
 /// What all of a job's sinks go by.
 #[derive(Clone)]
@@ -80,6 +85,10 @@ pub(crate) struct WorkerSink {
     is_last_cut: Rc<Cell<bool>>,
     /// The sink's state in the checkpoint that is being stored.
     shared_state: Bytes,
+    /// The sink's watermark when that state went to the leader.
+    shared_watermark: Option<Timestamp>,
+    /// The same for the last few checkpoints that were stored, oldest first.
+    stored_watermarks: VecDeque<Option<Timestamp>>,
     publishing: Option<BoxFuture<'static, Result<()>>>,
 }
 
@@ -104,6 +113,8 @@ impl WorkerSink {
             writer: Rc::new(RefCell::new(Writer::new())),
             is_last_cut: Rc::default(),
             shared_state: Bytes::new(),
+            shared_watermark: None,
+            stored_watermarks: VecDeque::new(),
             publishing: None,
         })
     }
@@ -153,10 +164,6 @@ impl WorkerSink {
             let stored = stored
                 .map(|part| Destination::from_bytes(part.bytes()))
                 .transpose()?;
-            destinations.push(StatePart::new(
-                self.worker,
-                inspected.destination().to_bytes(),
-            ));
             let allow_change = self.settings.allow_changed_destination;
             let checking = async move {
                 inspected
@@ -165,10 +172,24 @@ impl WorkerSink {
             };
             sink = Some(wait_for(&self.settings.runtime, checking)?);
         }
+        let own = sink.as_ref().map(CheckedSink::destination);
+        for absent in &destinations {
+            self.check_absent(Destination::from_bytes(absent.bytes())?, own)?;
+        }
+        destinations.extend(own.map(|own| StatePart::new(self.worker, own.to_bytes())));
         self.hooks.destinations.save(u64::MAX, destinations);
         let absent =
             AbsentWorkers::restore(states, self.hooks.resting.clone(), self.is_last_cut.clone())?;
         Ok(Checked { sink, absent })
+    }
+
+    /// Only a sink in the same place can publish what an absent worker has left.
+    fn check_absent(&self, stored: Destination, own: Option<&Destination>) -> Result<()> {
+        if own.is_some_and(|own| own.to_string() == stored.to_string()) {
+            return Ok(());
+        }
+        let checking = async move { stored.check_abandon().await };
+        wait_for(&self.settings.runtime, checking)
     }
 
     fn take_own(&self, parts: &mut Vec<StatePart>) -> Option<StatePart> {
@@ -199,14 +220,27 @@ impl WorkerSink {
         Ok(())
     }
 
-    pub(crate) fn announce_last_cut(&self) {
+    pub(crate) fn announce_last_cut(&self, last_watermark: Option<Timestamp>) {
         self.is_last_cut.set(true);
+        self.writer.borrow_mut().set_end_watermark(last_watermark);
+    }
+
+    /// Says that the input has ended, and every worker has published the last checkpoint.
+    pub(crate) fn announce_all_published(&self) {
+        self.announce_published(self.writer.borrow().watermark());
+    }
+
+    fn announce_published(&self, watermark: Option<Timestamp>) {
+        if let (Some(inspected), Some(watermark)) = (&self.inspected, watermark) {
+            inspected.peers_have_published(watermark);
+        }
     }
 
     /// Remembers the state that goes to the leader now. The writer may save a later one before the
     /// leader has stored this.
     pub(crate) fn note_shared_state(&mut self) {
         self.shared_state = self.writer.borrow().saved_state();
+        self.shared_watermark = self.writer.borrow().watermark();
     }
 
     pub(crate) fn begin_publishing(&mut self) {
@@ -214,6 +248,11 @@ impl WorkerSink {
             !self.is_publishing(),
             "a worker's share waits for the last commit"
         );
+        self.stored_watermarks.push_back(self.shared_watermark);
+        if self.stored_watermarks.len() > CHECKPOINTS_UNTIL_PUBLISHED {
+            let published = self.stored_watermarks.pop_front().flatten();
+            self.announce_published(published);
+        }
         if self.publishes()
             && let Some(producer) = self.producer.clone()
         {

@@ -76,6 +76,8 @@ pub(super) struct Writer {
     queue_time: Option<Time>,
     work: Work,
     saved_state: Bytes,
+    /// What the sink gets after its last record, once the input has ended.
+    end_watermark: Option<Timestamp>,
 }
 
 enum Work {
@@ -101,6 +103,7 @@ impl Writer {
             queue_time: None,
             work: Work::None,
             saved_state: Bytes::new(),
+            end_watermark: None,
         }
     }
 
@@ -114,6 +117,24 @@ impl Writer {
     /// What the sink gave when it was last prepared.
     pub(super) fn saved_state(&self) -> Bytes {
         self.saved_state.clone()
+    }
+
+    pub(super) fn set_end_watermark(&mut self, watermark: Option<Timestamp>) {
+        self.end_watermark = watermark;
+    }
+
+    /// The last watermark that the sink was given.
+    pub(super) fn watermark(&self) -> Option<Timestamp> {
+        self.sink.as_ref()?.last_watermark
+    }
+
+    /// The watermark that holds after all the records in the queue.
+    fn due_watermark(&self, frontier: Option<Time>) -> Option<Timestamp> {
+        match self.epochs.earliest(frontier) {
+            Some(time) if !time.is_end_of_input() => time.watermark(),
+            // A later run may read on, so a sink isn't told that all time has passed.
+            _ => self.epochs.ended(frontier).and(self.end_watermark),
+        }
     }
 
     fn receive(&mut self, time: Option<Time>, records: Vec<Record>) {
@@ -149,6 +170,7 @@ impl Writer {
     fn poll(&mut self, cx: &mut Context<'_>, frontier: Option<Time>) -> Poll<Result<()>> {
         loop {
             ready!(self.poll_work(cx))?;
+            let due_watermark = self.due_watermark(frontier);
             let Some(sink) = &mut self.sink else {
                 self.waker = Some(cx.waker().clone());
                 return Poll::Pending;
@@ -156,7 +178,7 @@ impl Writer {
             let records = std::mem::take(&mut self.queue);
             let time = self.queue_time.take();
             // All records up to this watermark are among `records`, or have been sent.
-            let watermark = sink.new_watermark(self.epochs.earliest(frontier));
+            let watermark = sink.new_watermark(due_watermark);
             if !records.is_empty() || watermark.is_some() {
                 let future = sink.feed(records, watermark)?;
                 self.work = Work::Feeding { future, time };
@@ -222,9 +244,8 @@ impl OpenSink {
         }
     }
 
-    /// The watermark of `time`, if the sink wants it and hasn't had it.
-    fn new_watermark(&mut self, time: Option<Time>) -> Option<Timestamp> {
-        let watermark = time?.watermark();
+    /// Gives `watermark` back if the sink wants it and hasn't had it.
+    fn new_watermark(&mut self, watermark: Option<Timestamp>) -> Option<Timestamp> {
         if !self.wants_watermarks || watermark <= self.last_watermark {
             return None;
         }

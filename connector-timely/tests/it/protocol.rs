@@ -11,11 +11,11 @@ use std::{
 };
 
 use connector_file::FileSink;
-use connector_testing::{MemoryStream, eventually_blocking};
+use connector_testing::{MemoryStream, eventually, eventually_blocking};
 use connector_timely::{
     Context, Job, StatePart, Stream, Summary,
     base::{
-        ErrorKind, Producer, Record, Result, SourceReader, Watermarks, async_trait,
+        ErrorKind, Producer, Record, Result, SourceReader, Timestamp, Watermarks, async_trait,
         checkpoint::{self, CheckpointCoordinator, Checkpoints},
         sink::{Element, Lane, Outcome, Publisher, Sink, SinkClient, WatermarkWriter},
         source::ReaderBuilder,
@@ -23,7 +23,7 @@ use connector_timely::{
     timely::dataflow::operators::{Inspect, vec::Map},
 };
 
-use crate::support::{Count, Seen, aligned, at, bounded, dealt, millis, try_cluster};
+use crate::support::{Count, Seen, aligned, at, bounded, cluster, dealt, millis, try_cluster};
 
 fn settings(folder: &Path) -> Checkpoints {
     Checkpoints::new(folder, Duration::from_secs(600))
@@ -308,6 +308,8 @@ struct Files {
     /// How many of those readers can see.
     published: usize,
     watermarks: Vec<i64>,
+    /// How far it was told that all workers had published.
+    published_by_all: Vec<i64>,
 }
 
 /// A sink for each of two workers, which publishes at a commit and asks for watermarks.
@@ -316,7 +318,7 @@ struct Rolling([Arc<Mutex<Files>>; 2]);
 
 impl Rolling {
     fn of_worker(&self, worker: usize) -> WorkerFiles {
-        WorkerFiles(self.0[worker].clone())
+        WorkerFiles(self.0[worker].clone(), self.clone())
     }
 
     fn published(&self) -> Vec<i64> {
@@ -330,8 +332,9 @@ impl Rolling {
     }
 }
 
+/// One worker's files, and all the workers'.
 #[derive(Clone)]
-struct WorkerFiles(Arc<Mutex<Files>>);
+struct WorkerFiles(Arc<Mutex<Files>>, Rolling);
 
 #[async_trait]
 impl Sink for WorkerFiles {
@@ -378,8 +381,20 @@ impl SinkClient for WorkerFiles {
 #[async_trait]
 impl Publisher for WorkerFiles {
     async fn publish(&self, state: &[u8]) -> Result<()> {
+        // The second worker is the slower, so that the first would be told too soon if it could be.
+        if Arc::ptr_eq(&self.0, &self.1.0[1]) {
+            tokio::time::sleep(Duration::from_millis(30)).await;
+        }
         self.0.lock().unwrap().published = serde_json::from_slice(state)?;
         Ok(())
+    }
+
+    fn peers_have_published(&self, watermark: Timestamp) {
+        let watermark = watermark.as_millis();
+        let published = self.1.published();
+        let missing = (0..=watermark).find(|time| !published.contains(time));
+        assert_eq!(missing, None, "told of {watermark}");
+        self.0.lock().unwrap().published_by_all.push(watermark);
     }
 }
 
@@ -423,7 +438,8 @@ fn sinks_get_watermarks_and_publish_and_no_restore_falls_back_behind_that() {
     for files in &rolling.0 {
         let files = files.lock().unwrap();
         assert!(files.watermarks.len() > 2, "{:?}", files.watermarks);
-        assert_eq!(files.watermarks.last(), Some(&i64::MAX));
+        assert_eq!(files.watermarks.last(), Some(&498));
+        assert_eq!(files.published_by_all.last(), Some(&498));
     }
 
     let runtime = tokio::runtime::Runtime::new().unwrap();
@@ -432,4 +448,31 @@ fn sinks_get_watermarks_and_publish_and_no_restore_falls_back_behind_that() {
     let error = copy().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::CorruptState, "{error:#}");
     assert!(error.to_string().contains("published"), "{error:#}");
+}
+
+#[test]
+fn a_sink_hears_how_far_all_workers_have_published_and_never_too_soon() {
+    let folder = tempfile::tempdir().unwrap();
+    let rolling = Rolling::default();
+    let input = dealt(2, 0);
+    let sources = SourceReader::builder().source("in", input.source(), aligned(10));
+    let settings = Checkpoints::new(folder.path(), Duration::from_millis(1));
+    cluster(2, move |worker| {
+        let mut job = Job::new(sources.clone()).checkpoints(settings.clone());
+        let sink = rolling.of_worker(worker.index());
+        if worker.index() == 0 {
+            let input = input.clone();
+            let files = sink.0.clone();
+            let mut times = 0..;
+            job = job.shutdown_on(eventually("ten reports", async move || {
+                for split in 0..2 {
+                    input.append(split, times.next().map(at));
+                }
+                files.lock().unwrap().published_by_all.len() >= 10
+            }));
+        }
+        job.run(worker, |records, context| {
+            context.write("out", records, Producer::builder(sink))
+        })
+    });
 }

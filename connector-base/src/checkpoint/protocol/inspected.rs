@@ -138,7 +138,7 @@ impl InspectedOutputs {
             checked.has_new_transaction |= sink.is_transactional() && sink.is_redirected();
             checked.sinks.push((name.clone(), sink));
         }
-        point.drop_state(&self.lost_outputs(&stored))?;
+        point.drop_state(&self.lost_outputs(&stored).await?)?;
         // The output that had the transaction may be gone, or may no longer write exactly once.
         checked.has_new_transaction |= stored.values().any(|output| {
             output.destination.is_transactional() && !self.continues_transaction_of(output)
@@ -169,12 +169,15 @@ impl InspectedOutputs {
     }
 
     /// The stored outputs that this job doesn't have, and whose state or transaction would be lost.
-    fn lost_outputs(&self, stored: &BTreeMap<String, StoredOutput>) -> Vec<String> {
+    /// It refuses if one of them has records left to publish.
+    async fn lost_outputs(&self, stored: &BTreeMap<String, StoredOutput>) -> Result<Vec<String>> {
         let mut lost = Vec::new();
         for (name, output) in stored {
             if self.sinks.iter().any(|(own, _)| own == name) || self.locked.contains(name) {
                 continue;
             }
+            let abandoned = output.destination.check_abandon().await;
+            abandoned.map_err(|error| Output::blame(name, error))?;
             let matters = output.has_state() || output.destination.is_transactional();
             if matters && !self.continues_transaction_of(output) {
                 lost.push(format!("the output {name:?} to {}", output.destination));
@@ -185,7 +188,7 @@ impl InspectedOutputs {
                 );
             }
         }
-        lost
+        Ok(lost)
     }
 }
 

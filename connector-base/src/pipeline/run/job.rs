@@ -237,13 +237,10 @@ impl Job {
     }
 
     /// A split that ends with its last records gives no watermark for them. Steps act on the end of
-    /// input itself, but outputs don't, so they are told how far the input got.
+    /// input itself, but outputs don't, so they are told how far the input got. A shared job's
+    /// input ends only once all members have stored their last rows.
     async fn deliver_last_watermark(&mut self, delivery: &mut Delivery) -> Result<()> {
         let state = self.control.state();
-        // A shared job's watermark is its group's to move.
-        if state.is_shared() {
-            return Ok(());
-        }
         let Some(watermark) = state.input().reader().last_watermark() else {
             return Ok(());
         };

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::UnpublishedFlag;
 use crate::{Error, ErrorKind, Identity, Result};
 
 const VERSION: u32 = 1;
@@ -19,6 +20,8 @@ pub struct Destination {
     identity: Option<Identity>,
     is_transactional: bool,
     transactional_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    unpublished_flag: Option<UnpublishedFlag>,
 }
 
 impl Destination {
@@ -30,6 +33,7 @@ impl Destination {
             identity: None,
             is_transactional,
             transactional_id: None,
+            unpublished_flag: None,
         }
     }
 
@@ -41,6 +45,38 @@ impl Destination {
     pub(super) fn with_transactional_id(mut self, id: Option<String>) -> Self {
         self.transactional_id = id;
         self
+    }
+
+    pub(super) fn with_unpublished_flag(mut self, flag: Option<UnpublishedFlag>) -> Self {
+        self.unpublished_flag = flag;
+        self
+    }
+
+    /// Refuses to go on without this stored destination while its [`UnpublishedFlag`] exists. If
+    /// that can't be looked for, it only warns, since the place may be gone for good.
+    pub async fn check_abandon(&self) -> Result<()> {
+        let Some(flag) = &self.unpublished_flag else {
+            return Ok(());
+        };
+        match flag.exists().await {
+            Ok(false) => Ok(()),
+            Ok(true) => {
+                let message = format!(
+                    "the checkpoint covers records that may not be published yet in {self}, and \
+                     this job would lose them: run the job with that output, under its old name, \
+                     and stop it cleanly, and then drop or change the output. To go on without \
+                     them, remove {flag} there"
+                );
+                Err(Error::new(ErrorKind::Config, message))
+            }
+            Err(error) => {
+                tracing::warn!(
+                    "can't tell whether the checkpoint's last records were published in {self}: \
+                     {error:#}"
+                );
+                Ok(())
+            }
+        }
     }
 
     /// The sink's kind, such as `kafka`.

@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use super::{Destination, Output, change::Change};
-use crate::{Identity, Producer, Result, sink::producer::Connection};
+use crate::{Identity, Producer, Result, Timestamp, sink::producer::Connection};
 
 /// A sink that has connected, and has not yet fenced a writer or gone back to a checkpoint.
 ///
@@ -35,7 +35,7 @@ impl InspectedSink {
         &self.connection
     }
 
-    /// What to store in each checkpoint.
+    /// Where the sink writes. A checkpoint stores the [`CheckedSink::destination`].
     pub fn destination(&self) -> &Destination {
         &self.destination
     }
@@ -54,6 +54,14 @@ impl InspectedSink {
     pub fn expect_peers(&self) {
         if let Some(publisher) = self.connection.client().publisher() {
             publisher.expect_peers();
+        }
+    }
+
+    /// As [`Publisher::peers_have_published`](crate::sink::Publisher::peers_have_published), if the
+    /// sink publishes.
+    pub fn peers_have_published(&self, watermark: Timestamp) {
+        if let Some(publisher) = self.connection.client().publisher() {
+            publisher.peers_have_published(watermark);
         }
     }
 
@@ -86,8 +94,15 @@ impl InspectedSink {
         if let Some(change) = change {
             change.judge(allow_change)?;
         }
+        let mut flag = None;
+        if let Some(publisher) = self.connection.client().publisher() {
+            let resumed = state.as_deref().filter(|_| !is_redirected);
+            flag = publisher.unpublished_flag(resumed)?;
+        }
+        let mut sink = self.clone();
+        sink.destination = sink.destination.with_unpublished_flag(flag);
         Ok(CheckedSink {
-            sink: self.clone(),
+            sink,
             state,
             is_redirected,
         })
@@ -102,6 +117,7 @@ impl InspectedSink {
         if let Some(stored) = stored
             && stored.is_apart_from(current)
         {
+            stored.check_abandon().await?;
             return Ok(Some(Change::of_place(Some(stored), current)));
         }
         if let Some(state) = state
@@ -131,6 +147,11 @@ pub struct CheckedSink {
 }
 
 impl CheckedSink {
+    /// What to store in each checkpoint of this run.
+    pub fn destination(&self) -> &Destination {
+        &self.sink.destination
+    }
+
     /// Takes the sink back to the checkpoint, has it publish what that covers, and starts sending.
     ///
     /// Call it only once the checkpoint location is claimed. A transactional sink is refused.

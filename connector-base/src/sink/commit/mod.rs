@@ -9,11 +9,13 @@
 
 mod change;
 mod destination;
+mod flag;
 mod inspected;
 mod output;
 mod transactional;
 
 pub use destination::Destination;
+pub use flag::UnpublishedFlag;
 pub use inspected::{CheckedSink, InspectedSink};
 pub use output::Output;
 pub use transactional::{Prepared, Recovered, TransactionalProducer};

@@ -4,7 +4,7 @@ use std::{any::Any, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
-use crate::Result;
+use crate::{Result, Timestamp, sink::UnpublishedFlag};
 
 /// A sink whose commit is the checkpoint's commit point.
 ///
@@ -61,6 +61,18 @@ pub trait Publisher: Send + Sync {
     async fn publish(&self, state: &[u8]) -> Result<()>;
 
     /// Says, before the restore, that other workers of the job write the same output. Each publishes
-    /// in its own time, so this one can't tell readers that the output is complete up to a watermark.
+    /// in its own time, so this one's watermark doesn't show that the output is complete.
     fn expect_peers(&self) {}
+
+    /// Says that every worker has published all records up to `watermark`, except late ones.
+    fn peers_have_published(&self, _watermark: Timestamp) {}
+
+    /// The flag of the run that is to be restored from `state`, or to start afresh. While that file
+    /// exists, a job can't drop this output or give it another destination.
+    ///
+    /// Make the file before giving a state that names anything to publish, and remove it at the
+    /// [`close`](super::SinkClient::close). This call must change nothing.
+    fn unpublished_flag(&self, _state: Option<&[u8]>) -> Result<Option<UnpublishedFlag>> {
+        Ok(None)
+    }
 }

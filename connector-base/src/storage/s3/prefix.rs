@@ -11,7 +11,7 @@ use object_store::{
 };
 
 use super::{S3Storage, classify};
-use crate::{Error, ErrorKind, Result, Secret, storage::Location};
+use crate::{Error, ErrorKind, Result, Secret, Timestamp, storage::Location};
 
 /// The objects below `s3://BUCKET/PREFIX`, for those who write a connector.
 ///
@@ -30,6 +30,8 @@ pub struct S3Object {
     pub size: u64,
     /// The tag that changes when the object is replaced, if the store gives one.
     pub etag: Option<String>,
+    /// When it was stored, by the store's clock.
+    pub modified: Timestamp,
 }
 
 impl S3Object {
@@ -38,6 +40,7 @@ impl S3Object {
             name: name.to_owned(),
             size: metadata.size,
             etag: metadata.e_tag.clone(),
+            modified: Timestamp::from_millis(metadata.last_modified.timestamp_millis()),
         }
     }
 }

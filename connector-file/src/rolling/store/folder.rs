@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     io::{self, Read, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
 use bytes::Bytes;
@@ -24,6 +24,8 @@ pub(in crate::rolling) struct Folder {
     location: String,
     /// While this is held, no source of the process reads the folder.
     registration: Mutex<Option<Arc<Path>>>,
+    /// The locked file of the writer's lease. The lock ends with the process, however that ends.
+    lease: OnceLock<File>,
 }
 
 impl Folder {
@@ -38,6 +40,7 @@ impl Folder {
         Ok(Self {
             location: root.display().to_string(),
             registration: Mutex::new(Some(register_written(root.clone()))),
+            lease: OnceLock::new(),
             root,
         })
     }
@@ -156,6 +159,14 @@ impl Store for Folder {
         self.with_file("read", path, size).await
     }
 
+    async fn has_files(&self, folder: &str) -> Result<bool> {
+        let look = |path: &Path| {
+            let entries = unless_missing(fs::read_dir(path))?;
+            Ok(entries.is_some_and(|mut entries| entries.next().is_some()))
+        };
+        self.with_file("read", folder, look).await
+    }
+
     async fn delete(&self, path: &str) -> Result<()> {
         let delete = |path: &Path| unless_missing(fs::remove_file(path)).map(drop);
         self.with_file("remove", path, delete).await
@@ -177,12 +188,63 @@ impl Store for Folder {
         self.with_file("clean", "", clean).await
     }
 
+    async fn hold_lease(&self, run: &Run) -> Result<()> {
+        if self.lease.get().is_some() {
+            return Ok(());
+        }
+        let scratch = self.root.join(run.scratch());
+        // The file gets its name only once it is locked, or another writer could find it lapsed.
+        let take = move |path: &Path| {
+            let file = File::create(&scratch)?;
+            match file.try_lock() {
+                Ok(()) => move_into_place(&scratch, path)?,
+                Err(cause) => {
+                    tracing::warn!(
+                        "files in {} can't be locked, so this job's unfinished ones would stay \
+                         after a crash: {cause}",
+                        parent(path).display()
+                    );
+                    fs::remove_file(&scratch)?;
+                }
+            }
+            Ok(file)
+        };
+        let file = self.with_file("write", &run.lease(), take).await?;
+        self.lease.get_or_init(|| file);
+        Ok(())
+    }
+
+    async fn lapsed_leases(&self, own: &Run) -> Result<Vec<Run>> {
+        let own = own.clone();
+        let find = move |root: &Path| {
+            let mut lapsed = Vec::new();
+            for entry in fs::read_dir(root)? {
+                let entry = entry?;
+                if let Some(run) = Run::of_lease(&entry.file_name().to_string_lossy())
+                    && run != own
+                    && has_lapsed(&entry.path())
+                {
+                    lapsed.push(run);
+                }
+            }
+            Ok(lapsed)
+        };
+        self.with_file("read", "", find).await
+    }
+
     fn close(&self) {
         *self
             .registration
             .lock()
             .unwrap_or_else(PoisonError::into_inner) = None;
     }
+}
+
+/// Where that can't be told, the lease counts as held. One that isn't empty is of another kind, as
+/// in a bucket that is mounted as a folder.
+fn has_lapsed(lease: &Path) -> bool {
+    let is_empty = fs::metadata(lease).is_ok_and(|metadata| metadata.len() == 0);
+    is_empty && File::open(lease).is_ok_and(|file| file.try_lock_shared().is_ok())
 }
 
 /// A file that another program has cut short counts as gone.

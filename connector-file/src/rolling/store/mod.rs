@@ -49,11 +49,20 @@ pub(super) trait Store: Send + Sync + 'static {
     /// The length of the file at `path`, if there is one.
     async fn size(&self, path: &str) -> Result<Option<u64>>;
 
+    /// Whether there is anything in `folder`, which ends in `/`.
+    async fn has_files(&self, folder: &str) -> Result<bool>;
+
     /// It is no error if there is no such file.
     async fn delete(&self, path: &str) -> Result<()>;
 
     /// Removes all that the runs before `run` have staged, and nothing of another writer's.
     async fn clean(&self, run: &Run) -> Result<()>;
+
+    /// Takes the lease of `run`, or renews it. Deleting its file ends it.
+    async fn hold_lease(&self, run: &Run) -> Result<()>;
+
+    /// The runs whose leases have lapsed. That of `own` has just been taken or renewed.
+    async fn lapsed_leases(&self, own: &Run) -> Result<Vec<Run>>;
 
     /// Says that nothing more will be written.
     fn close(&self) {}

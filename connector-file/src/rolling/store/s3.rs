@@ -1,15 +1,24 @@
 //! Staging in S3: a multipart upload, which its completion publishes.
 
+use std::time::Duration;
+
 use bytes::Bytes;
-use connector_base::{ByteSize, Identity, Result, S3Prefix, S3Upload, async_trait};
+use connector_base::{
+    ByteSize, Identity, Result, S3Object, S3Prefix, S3Upload, Timestamp, async_trait,
+};
 
 use super::Store;
-use crate::rolling::{names::Run, state::StagedFile};
+use crate::rolling::{
+    names::{self, Run},
+    state::{self, LeaseTerm, StagedFile},
+};
 
 /// The least that S3 allows. Some other stores also want all parts to be alike.
 const PART_SIZE: usize = 5 << 20;
 /// Far more than any tail or ledger has.
 const LARGEST_SMALL_FILE: ByteSize = ByteSize::mib(256);
+/// It is long, so that a writer keeps its uploads through any outage that its job would wait out.
+const LEASE_TERM: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub(in crate::rolling) struct S3(S3Prefix);
 
@@ -28,6 +37,16 @@ impl S3 {
         };
         file.upload = Some(upload.id.clone());
         Ok(upload)
+    }
+
+    /// A lease that this release can't read is left to one that can.
+    async fn has_lapsed(&self, lease: &S3Object, now: Timestamp) -> Result<bool> {
+        let contents = self.get(&lease.name).await?.unwrap_or_default();
+        let Ok(term) = state::decode::<LeaseTerm>(&contents, &lease.name) else {
+            return Ok(false);
+        };
+        let age = now.as_millis().saturating_sub(lease.modified.as_millis());
+        Ok(u64::try_from(age / 1000).is_ok_and(|seconds| seconds >= term.seconds))
     }
 }
 
@@ -88,6 +107,10 @@ impl Store for S3 {
         Ok(self.0.head(path).await?.map(|object| object.size))
     }
 
+    async fn has_files(&self, folder: &str) -> Result<bool> {
+        Ok(!self.0.list(folder).await?.is_empty())
+    }
+
     async fn delete(&self, path: &str) -> Result<()> {
         self.0.delete(path).await
     }
@@ -104,5 +127,31 @@ impl Store for S3 {
             }
         }
         Ok(())
+    }
+
+    async fn hold_lease(&self, run: &Run) -> Result<()> {
+        let term = LeaseTerm {
+            seconds: LEASE_TERM.as_secs(),
+        };
+        self.0.put(&run.lease(), state::encode(&term).into()).await
+    }
+
+    /// The time of our own lease stands for the present, so only the store's clock counts.
+    async fn lapsed_leases(&self, own: &Run) -> Result<Vec<Run>> {
+        let leases = self.0.list(names::LEASE).await?;
+        let own_name = own.lease();
+        let Some(own_lease) = leases.iter().find(|lease| lease.name == own_name) else {
+            return Ok(Vec::new());
+        };
+        let mut lapsed = Vec::new();
+        for lease in &leases {
+            if lease.name != own_name
+                && let Some(run) = Run::of_lease(&lease.name)
+                && self.has_lapsed(lease, own_lease.modified).await?
+            {
+                lapsed.push(run);
+            }
+        }
+        Ok(lapsed)
     }
 }
