@@ -16,9 +16,48 @@ use crate::{
 
 /// How a record becomes a row.
 ///
-/// A value that doesn't fit its columns exactly is a bad record. A null value, a tombstone, becomes
-/// a row in a batch or file of tombstones alone. That has the columns of the last schema that was met,
-/// all null, then `_tombstone`, which is true, and always the columns of the [origin](Self::origin).
+/// A null value, a tombstone, becomes a row in a batch or file of tombstones alone. That has the
+/// columns of the last schema that was met, all null, then `_tombstone`, which is true, and always
+/// the columns of the [origin](Self::origin).
+///
+/// # Types
+///
+/// | Avro | Column |
+/// |---|---|
+/// | Dates, times, timestamps and local timestamps | The same, in the same unit |
+/// | `decimal`, of up to 76 digits | A decimal |
+/// | `enum`, `uuid`, `big-decimal` | Text, such as `PAID` or `-123E-2` |
+/// | `record`, `array`, `map`, `duration` | A struct, a list, a map, and a struct of `months`, `days` and `milliseconds` |
+/// | A union of `null` and one type | That type, nullable |
+/// | Any other union | A struct with a nullable field for each branch, named after its type |
+/// | A record with no fields | `true` |
+/// | A schema that is no record | One column, `value` |
+///
+/// | Protobuf | Column |
+/// |---|---|
+/// | A field with presence, or in a `oneof` | Nullable |
+/// | An enum | Its name, or its number as text if it has none |
+/// | `google.protobuf.Timestamp` | A timestamp in nanoseconds |
+/// | A message inside itself | Binary: the encoded message |
+///
+/// | JSON Schema | Column |
+/// |---|---|
+/// | `integer`, `number`, `date-time` | 64 bits, a double, and a timestamp in nanoseconds |
+/// | An object with `properties` | A struct, with its fields in order of name. Further members that the schema allows are JSON text in `_others` |
+/// | Several types or none, a reference to another schema or to an enclosing one | JSON text |
+///
+/// An Avro record that contains itself can't be made into columns, and nor can a schema with over
+/// 10,000 fields or 64 levels. Such a schema fails the job.
+///
+/// # Bad records
+///
+/// A value that its columns wouldn't hold exactly is a bad record, and leaves no trace among its
+/// neighbours. It has one of these faults:
+///
+/// - No frame, an unknown id, a cut body, bytes left over, or a length that it only claims.
+/// - A number or a time that would change, or text that isn't UTF-8.
+/// - A field that has no column, or an Avro map with the same key twice.
+/// - Columns that would take over 64 times its length in memory and over 4 MiB, or over 512 MiB.
 #[derive(Debug, Clone)]
 pub struct Columns {
     values: Values,
@@ -51,6 +90,7 @@ impl Columns {
     }
 
     /// A column for each field of the schema that a value names in the registry's framing.
+    /// Protobuf and JSON Schema need the cargo features `protobuf` and `json-schema`.
     pub fn registry(registry: &Registry) -> Self {
         Self::new(Values::Registry(registry.clone()), Fields::empty())
     }
@@ -75,6 +115,8 @@ impl Columns {
 
     /// Whether a row also has the rest of its record: `_topic`, `_partition`, `_offset`, `_position`,
     /// `_server_time`, `_event_time`, `_key` and `_headers`. Default: only with [`bytes`](Self::bytes).
+    ///
+    /// `_position` is text, for a system that has no offsets.
     #[must_use]
     pub fn origin(mut self, enabled: bool) -> Self {
         self.has_origin = enabled;
