@@ -3,24 +3,42 @@
 //! [`KafkaSource`] reads topics with a split for each partition, and [`KafkaSink`] writes to one.
 //! The pipeline, watermarks and checkpoints that run them are in [`base`].
 //!
-//! This program follows a topic with its partitions in step, and copies it exactly once. It needs a
-//! broker that has both topics. After a crash, the same program resumes.
+//! This program writes two records to the topic `orders`, and then copies that topic to `ledger`
+//! exactly once, with its partitions in step. Both topics must exist at `brokers`, an address like
+//! `localhost:9092`. After a crash, the copy resumes from the folder `checkpoints`.
 //!
-//! ```no_run
+//! ```
 //! use std::time::Duration;
 //!
-//! use connector_kafka::base::{Pipeline, Result, Watermarks};
+//! use connector_kafka::base::{Pipeline, Producer, Record, Result, Stop, Watermarks};
 //! use connector_kafka::{KafkaSink, KafkaSource};
 //!
 //! #[tokio::main]
 //! async fn main() -> Result<()> {
-//!     let secs = Duration::from_secs;
-//!     let watermarks = Watermarks::out_of_order(secs(5)).idle_after(secs(60));
-//!     Pipeline::new(KafkaSource::new("localhost:9092", ["orders"]))
-//!         .watermarks(watermarks.max_drift(secs(30)))
-//!         .checkpoint("checkpoints", secs(10))
-//!         .run(KafkaSink::new("localhost:9092", "ledger").exactly_once("ledger"))
+//! #   let kafka = connector_testing::Kafka::shared();
+//! #   let brokers = kafka.address();
+//! #   let orders = &connector_testing::unique_name("orders");
+//! #   let ledger = &connector_testing::unique_name("ledger");
+//! #   kafka.create_topic(orders, 2);
+//! #   kafka.create_topic(ledger, 1);
+//! #   let folder = tempfile::tempdir()?;
+//! #   let checkpoints = folder.path();
+//!     let producer = Producer::builder(KafkaSink::new(brokers, orders)).open().await?;
+//!     producer.send(Record::new("2 pears").with_key("ada")).await?;
+//!     producer.send(Record::new("1 plum").with_key("bob")).await?;
+//!     producer.close().await?;
+//!
+//!     // Without `stop`, the source follows the topic.
+//!     let source = KafkaSource::new(brokers, [orders]).stop(Stop::Latest);
+//!     let watermarks = Watermarks::out_of_order(Duration::from_secs(5))
+//!         .idle_after(Duration::from_secs(60))
+//!         .max_drift(Duration::from_secs(30));
+//!     let summary = Pipeline::new(source)
+//!         .watermarks(watermarks)
+//!         .checkpoint(checkpoints, Duration::from_secs(10))
+//!         .run(KafkaSink::new(brokers, ledger).exactly_once(ledger))
 //!         .await?;
+//!     assert_eq!(summary.records_out(), 2);
 //!     Ok(())
 //! }
 //! ```

@@ -5,25 +5,45 @@
 //! shards, by leases in DynamoDB. [`KinesisSink`] writes within each shard's rate limit, keeps the
 //! order per key, and can aggregate.
 //!
-//! ```no_run
-//! use connector_kinesis::base::{Producer, Record, SourceReader, Watermarks};
+//! This program writes a record to the stream `orders`, which must exist, and reads it back. The
+//! region and the credentials come from the environment, as for any client of AWS.
+//!
+//! ```
+//! use connector_kinesis::base::{Producer, Record, Result, SourceReader, Stop, Watermarks};
 //! use connector_kinesis::{KinesisSink, KinesisSource};
 //!
-//! # async fn example() -> connector_kinesis::base::Result<()> {
-//! let producer = Producer::builder(KinesisSink::new("orders")).open().await?;
-//! producer.send(Record::new("2 pears").with_key("ada")).await?;
-//! producer.close().await?;
+//! #[tokio::main]
+//! async fn main() -> Result<()> {
+//! #   use connector_testing::Kinesis;
+//! #   let orders = &connector_testing::unique_name("orders");
+//! #   Kinesis::shared().create_stream(orders, 1);
+//!     let sink = KinesisSink::new(orders);
+//! #   let sink = sink.endpoint(Kinesis::shared().endpoint()).region(Kinesis::REGION);
+//! #   let sink = sink.credentials(Kinesis::ACCESS_KEY, Kinesis::SECRET_KEY);
+//!     let producer = Producer::builder(sink).open().await?;
+//!     producer.send(Record::new("2 pears").with_key("ada")).await?;
+//!     producer.close().await?;
 //!
-//! let mut reader = SourceReader::builder()
-//!     .source("orders", KinesisSource::new("orders"), Watermarks::monotonic())
-//!     .open()
-//!     .await?;
-//! while let Some(batch) = reader.next().await? {
-//!     println!("{:?}", batch.records());
+//!     // Without `stop`, the source follows the stream.
+//!     let source = KinesisSource::new(orders).stop(Stop::Latest);
+//! #   let source = source.endpoint(Kinesis::shared().endpoint()).region(Kinesis::REGION);
+//! #   let source = source.credentials(Kinesis::ACCESS_KEY, Kinesis::SECRET_KEY);
+//!     let mut reader = SourceReader::builder()
+//!         .source("orders", source, Watermarks::monotonic())
+//!         .open()
+//!         .await?;
+//!     let mut records = Vec::new();
+//!     while let Some(batch) = reader.next().await? {
+//!         records.extend(batch.into_records());
+//!     }
+//!     reader.close().await;
+//!     assert_eq!(records[0].value().unwrap(), "2 pears");
+//!     Ok(())
 //! }
-//! # Ok(())
-//! # }
 //! ```
+//!
+//! To copy or process a stream with checkpoints, give the source and a sink to a
+//! [`Pipeline`](base::Pipeline).
 
 mod aggregate;
 mod api;

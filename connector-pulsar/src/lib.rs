@@ -1,23 +1,45 @@
 //! An aligned Apache Pulsar source and a backpressuring sink.
 //!
-//! ```no_run
-//! use connector_pulsar::{PulsarSink, PulsarSource};
-//! use connector_pulsar::base::{Producer, SourceReader, Watermarks};
+//! [`PulsarSource`] reads topics with a split for each partition, and [`PulsarSink`] writes to one,
+//! at least once and in order for each key.
 //!
-//! # async fn copy() -> connector_pulsar::base::Result<()> {
-//! let source = PulsarSource::new("pulsar://localhost:6650", ["orders"]);
-//! let reader = SourceReader::builder().source("orders", source, Watermarks::monotonic());
-//! let mut reader = reader.open().await?;
-//! let sink = PulsarSink::new("pulsar://localhost:6650", "copies");
-//! let producer = Producer::builder(sink).open().await?;
-//! while let Some(batch) = reader.next().await? {
-//!     for record in batch.into_records() {
-//!         producer.send(record).await?;
-//!     }
-//! }
-//! producer.close().await
-//! # }
+//! This program writes a record to the topic `orders`, and reads it back. The topic must exist at
+//! `url`, an address like `pulsar://localhost:6650`.
+//!
 //! ```
+//! use connector_pulsar::base::{Producer, Record, Result, SourceReader, Stop, Watermarks};
+//! use connector_pulsar::{PulsarSink, PulsarSource};
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<()> {
+//! #   let pulsar = connector_testing::Pulsar::shared();
+//! #   let url = pulsar.url();
+//! #   let orders = &connector_testing::unique_name("orders");
+//! #   pulsar.create_topic(orders);
+//!     // By default, Pulsar keeps only the messages that a subscription still needs.
+//!     let sink = PulsarSink::new(url, orders).initial_subscription("billing");
+//!     let producer = Producer::builder(sink).open().await?;
+//!     producer.send(Record::new("2 pears").with_key("ada")).await?;
+//!     producer.close().await?;
+//!
+//!     // Without `stop`, the source follows the topic.
+//!     let source = PulsarSource::new(url, [orders]).stop(Stop::Latest);
+//!     let mut reader = SourceReader::builder()
+//!         .source("orders", source, Watermarks::monotonic())
+//!         .open()
+//!         .await?;
+//!     let mut records = Vec::new();
+//!     while let Some(batch) = reader.next().await? {
+//!         records.extend(batch.into_records());
+//!     }
+//!     reader.close().await;
+//!     assert_eq!(records[0].value().unwrap(), "2 pears");
+//!     Ok(())
+//! }
+//! ```
+//!
+//! To copy or process a topic with checkpoints, give the source and a sink to a
+//! [`Pipeline`](base::Pipeline).
 
 mod compression;
 mod id;

@@ -3,24 +3,34 @@
 //! Every worker runs the same [`Job`]. Worker 0 also finds the splits, aligns the readers and
 //! stores the checkpoints, all over timely's own channels.
 //!
+//! This program prints the records of `source` on two workers. That may be any connector's source,
+//! and here it has four splits with a record in each.
+//!
 //! ```
-//! # let stream = connector_testing::MemoryStream::new(4);
-//! # let source = stream.source().stop(connector_base::Stop::Latest);
 //! use connector_timely::base::{SourceReader, Watermarks};
 //! use connector_timely::{Job, timely};
 //! use timely::dataflow::operators::Inspect;
 //!
-//! let sources = SourceReader::builder().source("orders", source, Watermarks::monotonic());
-//! let workers = timely::execute(timely::Config::process(2), move |worker| {
-//!     Job::new(sources.clone()).run(worker, |records, context| {
-//!         context.probe(records.inspect(|record| println!("{:?}", record.value())));
-//!         Ok(())
-//!     })
-//! })?;
-//! for summary in workers.join() {
-//!     assert!(summary??.is_finished());
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! #   let stream = connector_testing::MemoryStream::new(4);
+//! #   for split in 0..4 {
+//! #       stream.append(split, [connector_base::Record::new("2 pears")]);
+//! #   }
+//! #   let source = stream.source().stop(connector_base::Stop::Latest);
+//!     let sources = SourceReader::builder().source("orders", source, Watermarks::monotonic());
+//!     let workers = timely::execute(timely::Config::process(2), move |worker| {
+//!         Job::new(sources.clone()).run(worker, |records, context| {
+//!             context.probe(records.inspect(|record| println!("{:?}", record.value())));
+//!             Ok(())
+//!         })
+//!     })?;
+//!     let mut records = 0;
+//!     for summary in workers.join() {
+//!         records += summary??.records_in();
+//!     }
+//!     assert_eq!(records, 4);
+//!     Ok(())
 //! }
-//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 // A record enters the dataflow in `member`, may pass through `keyed`, and leaves in `sink`. Each worker

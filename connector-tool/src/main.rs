@@ -1,4 +1,24 @@
 //! The `connector` command: aligned, resumable copies between streams and files.
+//!
+//! This merges two files by the time in each line. Its checkpoints are in the folder `state`, so the
+//! same command again adds only what is new.
+//!
+//! ```text
+//! $ printf '{"t":1}\n{"t":3}\n' > odd
+//! $ printf '{"t":2}\n' > even
+//! $ connector copy odd even merged --time-field t --max-drift 0s --checkpoint-dir state
+//! $ printf '{"t":4}\n' >> even
+//! $ connector copy odd even merged --time-field t --max-drift 0s --checkpoint-dir state
+//! $ cat merged
+//! {"t":1}
+//! {"t":2}
+//! {"t":3}
+//! {"t":4}
+//! ```
+//!
+//! In place of a file, a source or the sink may be a URL such as `kafka://localhost:9092/orders`.
+//! `connector --help` lists the commands, and `connector copy --help` has more examples. This crate
+//! has no library: for a program of your own, start at `connector-base`.
 #![cfg_attr(
     not(all(
         feature = "kafka",

@@ -1,6 +1,25 @@
-//! The examples in `--help`, shell completions and man pages.
+//! The examples in `--help` and on the crate's first page, shell completions and man pages.
 
 use crate::harness::Folder;
+
+#[test]
+fn the_commands_on_the_first_page_print_what_it_shows() {
+    let source = include_str!("../../src/main.rs");
+    let (_, example) = source.split_once("//! ```text\n").unwrap();
+    let (example, _) = example.split_once("//! ```").unwrap();
+    let folder = Folder::new();
+    let mut printed = String::new();
+    let mut shown = Vec::new();
+    for line in example.lines() {
+        let line = line.strip_prefix("//! ").unwrap();
+        match line.strip_prefix("$ ") {
+            Some(command) => printed += &folder.shell(command).success(),
+            None => shown.push(line),
+        }
+    }
+    assert!(!shown.is_empty());
+    assert_eq!(printed.lines().collect::<Vec<_>>(), shown);
+}
 
 #[test]
 fn every_example_in_the_help_is_a_call_that_parses() {

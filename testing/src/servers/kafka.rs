@@ -1,6 +1,7 @@
 //! Apache Kafka.
 
 mod builder;
+mod topics;
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
