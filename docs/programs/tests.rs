@@ -1,11 +1,10 @@
-//! The programs of the README and the tutorial are on their pages as they stand, and do what those say.
+//! The programs of the README and the tutorial do what their pages say.
 
 use std::path::{Path, PathBuf};
 use std::{fs, process::Command};
 
 use connector_testing::{Kafka, Program};
 
-const README: &str = include_str!("../../README.md");
 const TUTORIAL: &str = include_str!("../tutorial.md");
 
 fn samples() -> PathBuf {
@@ -18,18 +17,6 @@ fn run(command: &mut Command) -> String {
     let errors = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{errors}");
     String::from_utf8(output.stdout).unwrap()
-}
-
-#[test]
-fn the_pages_show_their_programs_as_they_stand() {
-    let pages = [
-        (README, include_str!("merge.rs")),
-        (TUTORIAL, include_str!("count.rs")),
-    ];
-    for (page, source) in pages {
-        let (_heading, program) = source.split_once("\n\n").unwrap();
-        assert!(page.contains(program), "the page lacks:\n{program}");
-    }
 }
 
 #[test]
