@@ -52,9 +52,10 @@ impl Signals {
         Ok(signals)
     }
 
-    /// Ready once a signal has come.
+    /// Ready once a signal has come. The future counts as a `Signals`, so it may outlive this one.
     pub fn stop_requested(&self) -> impl Future<Output = ()> + Send + use<> {
-        CancellationToken::clone(&self.0).cancelled_owned()
+        let stop = self.0.clone();
+        async move { stop.cancelled().await }
     }
 
     /// Whether a signal has come.

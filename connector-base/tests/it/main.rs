@@ -50,5 +50,7 @@ mod reading;
 mod restore;
 mod script;
 mod series;
+#[cfg(all(unix, feature = "signals"))]
+mod signals;
 mod state;
 mod unpausable;
