@@ -177,6 +177,31 @@ fn an_async_step_that_does_not_return_is_stuck_and_an_error_is_a_failure() {
 }
 
 #[test]
+fn a_job_is_no_longer_stuck_when_its_async_step_returns_to_a_stalled_output() {
+    let (service, scraper) = serve();
+    let step = Valve::default();
+    let awaited = step.clone();
+    let pipeline = Pipeline::named("returning", stream_of(4).source())
+        .service(&service)
+        .producer(|producer| producer.queue_limit(1))
+        .map_async(4, move |record| {
+            let awaited = awaited.clone();
+            async move {
+                awaited.opened().await;
+                Ok(record)
+            }
+        });
+    let output = Valve::default();
+    let job = Job::start(pipeline, output.clone());
+    assert_eq!(scraper.probes_when("stuck"), [503, 503]);
+    step.open();
+    assert_eq!(scraper.probes_when("running"), [200, 200]);
+    output.open();
+    job.ask_to_stop();
+    job.end().unwrap();
+}
+
+#[test]
 fn a_job_behind_a_stalled_output_is_alive_and_its_metrics_name_that_output() {
     let (service, scraper) = serve();
     let valve = Valve::default();
@@ -228,6 +253,33 @@ fn the_lag_of_a_reader_that_nobody_polls_is_exact_and_keeps_ageing() {
     drop(reader);
     let pending = scraper.value("connector_pending_records", "unpolled");
     assert_eq!(pending, Some(4900.0));
+}
+
+#[test]
+fn a_split_that_has_gone_to_another_reader_shows_no_lag_here() {
+    let (_service, scraper) = serve();
+    let stream = MemoryStream::new(1);
+    let written = Timestamp::now() - Duration::from_secs(100);
+    stream.append(0, vec![Record::new("x").with_timestamp(written); 5000]);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let _context = runtime.enter();
+    let builder = SourceReader::builder()
+        .source("revoked", stream.source(), Watermarks::monotonic())
+        .batch_size(100);
+    let mut reader = runtime.block_on(builder.clone().open_assigned()).unwrap();
+    let mut enumerator = runtime.block_on(builder.open_enumerator()).unwrap();
+    let changes = runtime.block_on(enumerator.next()).unwrap().unwrap();
+    let split = &changes.assign[0];
+    reader.assign(split.clone()).unwrap();
+    while reader.status().records_in() == 0 {
+        runtime.block_on(reader.next()).unwrap();
+    }
+    scraper.wait_for("connector_lag_seconds", "revoked", |lag| lag >= 100.0);
+    scraper.wait_for("connector_pending_records", "revoked", |n| n == 4900.0);
+
+    reader.revoke(split.id()).unwrap();
+    scraper.wait_for("connector_lag_seconds", "revoked", |lag| lag == 0.0);
+    scraper.wait_for("connector_pending_records", "revoked", |n| n == 0.0);
 }
 
 #[test]

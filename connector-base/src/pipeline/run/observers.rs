@@ -16,6 +16,7 @@ use crate::{
 };
 
 const BEAT_INTERVAL: Duration = Duration::from_secs(1);
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Those who watch a job. With none, every call does nothing.
 #[derive(Clone, Default)]
@@ -65,6 +66,7 @@ impl Observers {
         StepWatch {
             health: self.health.clone(),
             checked_at: Instant::now(),
+            reported: Duration::ZERO,
         }
     }
 }
@@ -73,20 +75,24 @@ impl Observers {
 pub(super) struct StepWatch {
     health: Option<Health>,
     checked_at: Instant,
+    /// The wait that the health was last told of.
+    reported: Duration,
 }
 
 impl StepWatch {
-    /// Call it after each poll of the steps. It looks at them at most twice a second.
+    /// Call it after each poll of the steps. It looks at them twice a second, and at every call
+    /// while one is slow: the job may wait for an output next, and mustn't seem stuck meanwhile.
     pub(super) fn check(&mut self, chain: &mut dyn Chain) {
         let Some(health) = &self.health else {
             return;
         };
-        if self.checked_at.elapsed() < BEAT_INTERVAL / 2 {
+        if self.reported < CHECK_INTERVAL && self.checked_at.elapsed() < CHECK_INTERVAL {
             return;
         }
         self.checked_at = Instant::now();
         let steps = chain.steps();
         let longest = steps.iter().map(|step| step.waited()).max();
-        health.set_step_wait(longest.unwrap_or_default());
+        self.reported = longest.unwrap_or_default();
+        health.set_step_wait(self.reported);
     }
 }
