@@ -24,7 +24,7 @@ use crate::Format;
 /// The least that a fetch takes. With very many files, allowances are too small to be worth a read.
 const SMALL_FETCH: usize = 4 << 10;
 /// How long a file must be unchanged before a last line with no newline counts as whole.
-const STILL: Duration = Duration::from_secs(2);
+pub(super) const STILL: Duration = Duration::from_secs(2);
 /// How long a run waits for that. A busy writer's file may never end in a newline.
 const PATIENCE: Duration = Duration::from_secs(5);
 

@@ -1,6 +1,6 @@
 //! Finds the positions that a seek moves files to.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader};
 
 use connector_base::{
     Error, ErrorKind, Result, Start, config,
@@ -9,6 +9,7 @@ use connector_base::{
 
 use super::{
     FileDetails, FilePosition, FileSource,
+    cursor::STILL,
     folder::{Entry, FoundFiles},
     text::FileText,
 };
@@ -45,7 +46,7 @@ pub(super) fn seek(
             return Err(refuse("a pipe can't be moved by a seek"));
         };
         let position = FileText::open(&entry.path, identity)
-            .and_then(|text| after_lines(text, passed.unwrap_or(u64::MAX)))
+            .and_then(|text| after_lines(text, passed))
             .map_err(|cause| io_error("read", &entry.path, cause))?;
         if let Some(passed) = passed.filter(|passed| position.line() < *passed) {
             let message = format!(
@@ -78,31 +79,43 @@ fn find<'a>(found: &'a FoundFiles, split: &Split<FileSource>) -> Option<(&'a Ent
 }
 
 /// The position after the first `count` lines of `text`, or at its end if it has fewer.
-fn after_lines(text: impl Read, count: u64) -> io::Result<FilePosition> {
+///
+/// With no `count` it passes all lines but one that is still being written, which would be torn.
+fn after_lines(text: FileText, count: Option<u64>) -> io::Result<FilePosition> {
     let mut text = BufReader::new(text);
     let mut position = FilePosition::default();
+    let mut line_start = position;
     let mut is_within_line = false;
     loop {
         let buffer = text.fill_buf()?;
         if buffer.is_empty() {
             if is_within_line {
+                if count.is_none() && is_being_written(text.get_mut())? {
+                    return Ok(line_start);
+                }
                 position = position.after(&[]);
             }
             return Ok(position.at_end());
         }
-        if position.line() == count {
+        if Some(position.line()) == count {
             return Ok(position);
         }
         let newline = memchr::memchr(b'\n', buffer);
         let length = newline.map_or(buffer.len(), |at| at + 1);
         is_within_line = newline.is_none();
-        position = if is_within_line {
-            position.past(buffer)
+        if is_within_line {
+            position = position.past(buffer);
         } else {
-            position.after(&buffer[..length])
-        };
+            position = position.after(&buffer[..length]);
+            line_start = position;
+        }
         text.consume(length);
     }
+}
+
+fn is_being_written(text: &mut FileText) -> io::Result<bool> {
+    let modified = text.metadata()?.modified()?;
+    Ok(modified.elapsed().unwrap_or_default() < STILL)
 }
 
 fn refuse(message: &str) -> Error {

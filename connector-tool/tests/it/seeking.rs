@@ -1,6 +1,10 @@
 //! `inspect`, `seek` and `savepoint` on each system.
 
-use std::ops::Range;
+use std::{
+    fs::File,
+    ops::Range,
+    time::{Duration, SystemTime},
+};
 
 use connector_testing::{KinesisStandIn, Pulsar, unique_name};
 use rustix::process::Signal;
@@ -234,6 +238,29 @@ fn a_file_is_moved_to_a_line() {
         job.folder.run(command).ends(1, &["nowhere"]);
     }
     assert!(!job.folder.path("nowhere").exists());
+}
+
+#[test]
+fn a_seek_to_the_end_of_a_file_leaves_a_line_that_is_being_written_whole() {
+    let job = Job::new("in");
+    let write = |text: &str, modified: SystemTime| {
+        job.folder.write("in", text);
+        let file = File::open(job.folder.path("in")).unwrap();
+        file.set_modified(modified).unwrap();
+    };
+    let long_ago = SystemTime::now() - Duration::from_secs(3600);
+    // A file with this date has just been changed, however slowly the test runs.
+    let ahead = SystemTime::now() + Duration::from_secs(3600);
+    write("one\n", long_ago);
+    assert_eq!(job.run(), "one\n");
+
+    write("one\ntwo\nthr", ahead);
+    job.seek("--to latest").success();
+    write("one\ntwo\nthree\n", long_ago);
+    assert_eq!(job.run(), "three\n");
+
+    write("one\ntwo\nthree\nno newline", long_ago);
+    assert_eq!(job.read_after("--to latest"), "");
 }
 
 #[cfg(feature = "s3")]
