@@ -7,14 +7,12 @@ mod outer_join;
 mod revenue;
 
 use std::{
-    io::{Read, Write},
-    net::{TcpListener, TcpStream},
     path::Path,
     process::{Child, Command, Stdio},
 };
 
 use connector_kafka::base::{Record, Timestamp};
-use connector_testing::{Kafka, eventually};
+use connector_testing::{Kafka, Scraper, eventually};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -27,20 +25,19 @@ const MINUTE: i64 = 60_000;
 /// It gets SIGKILL when it is dropped.
 struct Process {
     child: Child,
-    listen: String,
+    scraper: Scraper,
 }
 
 impl Process {
     fn start(recipe: &str, kafka: &str, folder: &Path) -> Self {
-        let free = TcpListener::bind("127.0.0.1:0").unwrap();
-        let listen = free.local_addr().unwrap().to_string();
-        drop(free);
+        let scraper = Scraper::reserve();
+        let listen = scraper.address();
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args(["--exact", TEST, "--nocapture"]);
         command.envs([(RECIPE, recipe), ("KAFKA", kafka), ("LISTEN", &listen)]);
         command.env("RUST_LOG", "error").current_dir(folder);
         let child = command.stdout(Stdio::null()).spawn().unwrap();
-        Self { child, listen }
+        Self { child, scraper }
     }
 
     /// Waits until `topic` has `count` records that a reader with this isolation level sees.
@@ -53,12 +50,9 @@ impl Process {
     }
 
     fn get(&self, path: &str) -> String {
-        let mut connection = TcpStream::connect(&self.listen).unwrap();
-        write!(connection, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-        let mut reply = String::new();
-        connection.read_to_string(&mut reply).unwrap();
-        assert!(reply.lines().next().unwrap().contains("200"), "{reply}");
-        reply
+        let (status, body) = self.scraper.get(path).unwrap();
+        assert_eq!(status, 200, "{body}");
+        body
     }
 
     async fn stop(mut self) {

@@ -7,32 +7,23 @@ use crate::harness::{BINARY, Folder, events, json_lines};
 #[cfg(feature = "prometheus")]
 #[test]
 fn metrics_are_served_for_prometheus() {
-    use std::{
-        io::{Read, Write},
-        net::{TcpListener, TcpStream},
-    };
+    use std::net::TcpListener;
 
     let folder = Folder::new();
     folder.write("in/a\"b", events(0, 0..100_000));
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
-    let arguments = format!(
-        "copy in out --time-field ts --rate 500 --checkpoint-dir state --checkpoint-interval 100ms --metrics-addr {address}"
-    );
+    let copy =
+        "copy in out --time-field ts --rate 500 --checkpoint-dir state --checkpoint-interval 100ms";
     folder
-        .run(&arguments)
+        .run(&format!("{copy} --metrics-addr {address}"))
         .ends(1, &["can't serve metrics", &address]);
     folder
         .run("copy in out --metrics-addr 9464")
         .ends(2, &["HOST:PORT"]);
-    drop(taken);
 
-    let _running = folder.start(&arguments);
-    let scrape = || {
-        let (mut server, mut page) = (TcpStream::connect(&address)?, String::new());
-        server.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
-        server.read_to_string(&mut page).map(|_| page)
-    };
+    let scraper = connector_testing::Scraper::reserve();
+    let _running = folder.start(&format!("{copy} --metrics-addr {}", scraper.address()));
     let names = [
         "records_in_total",
         "records_out_total",
@@ -40,7 +31,7 @@ fn metrics_are_served_for_prometheus() {
         "checkpoint_size_bytes",
     ];
     connector_testing::eventually_blocking("every metric", || {
-        let page = scrape().unwrap_or_default();
+        let page = scraper.page();
         let is_positive = |line: &str| {
             line.rsplit(' ')
                 .next()

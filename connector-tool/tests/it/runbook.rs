@@ -1,9 +1,7 @@
 //! Runs the commands of `docs/runbook.md` as they are written there.
 
-use std::net::TcpListener;
-
 use connector_base::Timestamp;
-use connector_testing::{Kafka, Proxy, eventually_blocking, unique_name};
+use connector_testing::{Kafka, Proxy, Scraper, eventually_blocking, unique_name};
 use rdkafka::admin::AdminOptions;
 use rustix::process::Signal;
 
@@ -73,10 +71,8 @@ fn a_job_that_lags_shows_it_and_is_divided_with_each_record_once() {
     let (from, all) = Topic::skewed(4, 2000);
     let job = Job::new(from);
     let steps = steps("The job lags");
-    let address = TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap();
+    let scraper = Scraper::reserve();
+    let address = scraper.address();
     let running = job.start(&format!("--rate 20 --metrics-addr {address}"), "job");
     job.folder.wait_for_checkpoints("state", 5);
     eventually_blocking("the lag", || {
