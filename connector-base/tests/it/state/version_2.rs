@@ -1,6 +1,9 @@
 //! Keyed state of version 2, as an earlier build wrote it, must keep opening.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use connector_base::{
     Pipeline, Record, Timestamp,
@@ -10,7 +13,11 @@ use connector_base::{
 use connector_testing::MemorySource;
 use tempfile::tempdir;
 
-use super::{everyday::run_until, host::at};
+use super::{
+    everyday::run_until,
+    host::{Stored, at},
+    tags::{self, Action},
+};
 use crate::{
     checkpoint::{NEVER, copy_folder},
     pipeline::{bounded, millis, number, numbered, sinks::Log, stream},
@@ -114,4 +121,46 @@ async fn the_current_version_opens() {
     let location = kept.unwrap_or_else(|| folder.path().to_owned());
     write(&location).await;
     open(&location).await;
+}
+
+/// The files in which a fixture has the parts of a [`Stored`].
+const PARTS: [&str; 5] = ["header.json", "group-0", "group-1", "group-2", "group-3"];
+
+/// A step at the watermark 50, with a timer on the clock.
+fn write_with_watermark(folder: &Path) {
+    let set: Action = |context| context.set_clock_timer(at(100), "flush");
+    let mut host = tags::host();
+    host.element("a", set, 7).unwrap();
+    host.watermark(50);
+    fs::create_dir_all(folder).unwrap();
+    for (name, bytes) in PARTS.iter().zip(host.store()) {
+        fs::write(folder.join(name), bytes).unwrap();
+    }
+}
+
+/// The timer fires before any watermark has come, so its event time can only be from the header.
+fn open_with_watermark(folder: &Path) {
+    let read = |name| fs::read(folder.join(name)).unwrap();
+    let stored = Stored::from(PARTS.map(read));
+    let mut host = tags::host();
+    host.restore(&stored).unwrap();
+    host.clock(100);
+    let line = "a clock 100 Some(\"flush\")".to_owned();
+    assert_eq!(host.emitted.results, [(line, Some(at(51)))]);
+}
+
+#[test]
+fn version_2_with_a_watermark_opens() {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+    open_with_watermark(&fixtures.join("keyed-v2-watermark"));
+}
+
+/// For a new format, keep what this writes by naming a new folder in `CONNECTOR_NEW_WATERMARK_FIXTURE`.
+#[test]
+fn the_current_version_with_a_watermark_opens() {
+    let folder = tempdir().unwrap();
+    let kept = std::env::var_os("CONNECTOR_NEW_WATERMARK_FIXTURE").map(PathBuf::from);
+    let location = kept.unwrap_or_else(|| folder.path().to_owned());
+    write_with_watermark(&location);
+    open_with_watermark(&location);
 }
