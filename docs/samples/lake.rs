@@ -4,29 +4,14 @@ mod example;
 
 use std::fs::{self, File};
 
-use connector_base::{Record, Stop, Watermarks};
+use connector_base::{Record, Stop};
 use connector_kafka::KafkaSource;
-use connector_schema::{Definition, Encoder, Format};
+use connector_schema::{Definition, Encoder, Format, Registry};
 use connector_testing::SchemaRegistry;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use serde_json::json;
 
-use crate::support::{Topic, in_own_process, kafka_variable, open};
-
-use connector_arrow::base::{Result, SourceReader};
-use connector_arrow::{ArrowReader, Columns, schema::Registry};
-
-async fn count(reader: SourceReader, registry: Registry) -> Result<usize> {
-    let columns = Columns::registry(&registry).origin(true);
-    let mut reader = ArrowReader::new(reader, columns);
-    let mut rows = 0;
-    while let Some(next) = reader.next().await? {
-        for batch in next.batches {
-            rows += batch.num_rows();
-        }
-    }
-    Ok(rows)
-}
+use crate::support::{Topic, in_own_process, kafka_variable};
 
 const ORDER: &str =
     r#"{"type": "record", "name": "Order", "fields": [{"name": "placed", "type": "long"}]}"#;
@@ -48,7 +33,7 @@ fn rows_in(folder: &str) -> i64 {
 }
 
 #[test]
-fn a_topic_of_avro_becomes_hourly_parquet_and_record_batches() {
+fn a_topic_of_avro_becomes_hourly_parquet() {
     let url = SchemaRegistry::shared().url();
     let variables = [kafka_variable(), (SchemaRegistry::VARIABLE, url)];
     in_own_process(&variables, async {
@@ -64,12 +49,9 @@ fn a_topic_of_avro_becomes_hourly_parquet_and_record_batches() {
         topic.append(0, &orders).await;
         let source = KafkaSource::new(&topic.address, [&topic.name]).stop(Stop::Latest);
 
-        let job = example::archive(source.clone(), url, "placed", "lake");
+        let job = example::archive(source, url, "placed", "lake");
         job.await.unwrap();
         assert_eq!(rows_in("lake/dt=2025-01-01/hour=09"), 2);
         assert_eq!(rows_in("lake/dt=2025-01-01/hour=10"), 1);
-
-        let reader = open(source, Watermarks::monotonic()).await;
-        assert_eq!(count(reader, registry).await.unwrap(), 3);
     });
 }

@@ -47,11 +47,12 @@ mod named_outputs {
     use std::fs;
 
     use connector_base::{Pipeline, Record, Result};
-    use connector_file::{FileSink, FileSource, Format};
 
     use crate::support::in_own_process;
 
     async fn split() -> Result<()> {
+        use connector_file::{FileSink, FileSource, Format};
+
         Pipeline::new(FileSource::new("numbers"))
             .output("dead", FileSink::new("dead.jsonl").format(Format::Records))
             .output("large", FileSink::new("large.txt"))
