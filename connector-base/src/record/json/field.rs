@@ -92,6 +92,7 @@ impl JsonField {
         })
     }
 
+    #[inline]
     fn find(&self, json: &[u8]) -> Result<Range<usize>> {
         let mut scanner = Scanner::new(json);
         match scanner.document(self.path.as_bytes()) {

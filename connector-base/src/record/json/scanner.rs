@@ -14,11 +14,17 @@ pub(super) fn unquote(quoted: &[u8]) -> Option<Cow<'_, [u8]>> {
     Some(quoted[1..quoted.len() - 1].into())
 }
 
-/// Whether `byte` can be part of a number, or of a word such as `true`.
-#[inline]
-fn is_in_word(byte: u8) -> bool {
-    matches!(byte, b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' | b'+' | b'-' | b'.')
-}
+/// For each byte, whether it can be part of a number, or of a word such as `true`.
+static IS_IN_WORD: [bool; 256] = {
+    let mut table = [false; 256];
+    let mut index = 0;
+    while index < table.len() {
+        let byte = index as u8;
+        table[index] = byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'-' | b'.');
+        index += 1;
+    }
+    table
+};
 
 /// Most strings are short, and for those a call of the vector search costs more than it saves. So
 /// the first bytes are searched here, eight at a time.
@@ -61,6 +67,11 @@ pub(super) enum Fault {
 
 type Scanned<T> = std::result::Result<T, Fault>;
 
+/// It passes the whole value even after it has found the field, since a value that is cut off must
+/// be refused, and a later field of the same name counts.
+///
+/// A token is only a few bytes, so a call would cost as much as passing it. For that reason the
+/// methods for tokens are always inlined.
 pub(super) struct Scanner<'a> {
     json: &'a [u8],
     at: usize,
@@ -159,7 +170,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, depth: usize) -> Scanned<Range<usize>> {
         let start = self.at;
         match self.json.get(start) {
@@ -167,7 +178,8 @@ impl<'a> Scanner<'a> {
             Some(b'{' | b'[') => self.nested(depth)?,
             _ => {
                 let rest = self.json[start..].iter();
-                self.at += rest.take_while(|byte| is_in_word(**byte)).count();
+                let word = rest.take_while(|byte| IS_IN_WORD[usize::from(**byte)]);
+                self.at += word.count();
             }
         }
         if self.at == start {
@@ -177,6 +189,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Passes the object or array that starts here, without looking for the field in it.
+    #[inline(never)]
     fn nested(&mut self, outer: usize) -> Scanned<()> {
         let mut depth = outer;
         loop {
@@ -198,7 +211,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Passes the string that starts here, and says whether it has escapes.
-    #[inline]
+    #[inline(always)]
     fn string(&mut self) -> Scanned<bool> {
         let mut escaped = false;
         self.at += 1;
@@ -218,19 +231,22 @@ impl<'a> Scanner<'a> {
     }
 
     /// Passes white space, and gives the byte after it.
-    #[inline]
+    #[inline(always)]
     fn peek(&mut self) -> Option<u8> {
         loop {
-            match *self.json.get(self.at)? {
-                b' ' | b'\t' | b'\r' | b'\n' => self.at += 1,
-                byte => return Some(byte),
+            let byte = *self.json.get(self.at)?;
+            // Most values have no white space, and then the first comparison decides.
+            if byte > b' ' || !matches!(byte, b' ' | b'\t' | b'\r' | b'\n') {
+                return Some(byte);
             }
+            self.at += 1;
         }
     }
 
-    #[inline]
+    /// Passes `byte` if it is next after any white space, and says whether it was.
+    #[inline(always)]
     fn eat(&mut self, byte: u8) -> bool {
-        let found = self.peek() == Some(byte);
+        let found = self.json.get(self.at) == Some(&byte) || self.peek() == Some(byte);
         self.at += usize::from(found);
         found
     }
