@@ -1,7 +1,7 @@
 //! Where a run of records came from. They share it, so a record carries one pointer.
 
 use std::{
-    any::Any,
+    any::{Any, TypeId},
     fmt,
     sync::{
         Arc, OnceLock,
@@ -51,6 +51,9 @@ pub(crate) type Wrappers = Vec<Unwrap>;
 trait Positions: Send + Sync {
     fn get(&self, index: usize) -> Option<&dyn AnyPosition>;
 
+    /// The type of each position. Unlike `get`, it decodes nothing.
+    fn position_type(&self) -> TypeId;
+
     /// A list of the one position at `index`.
     fn only(&self, index: usize) -> Box<dyn Positions>;
 
@@ -63,6 +66,10 @@ trait Positions: Send + Sync {
 impl<P: Position> Positions for Vec<P> {
     fn get(&self, index: usize) -> Option<&dyn AnyPosition> {
         Some(self.as_slice().get(index)?)
+    }
+
+    fn position_type(&self) -> TypeId {
+        TypeId::of::<P>()
     }
 
     fn only(&self, index: usize) -> Box<dyn Positions> {
@@ -95,6 +102,10 @@ impl<P: Position, D: Decoder<P>> OnDemand<D, P> {
 impl<P: Position, D: Decoder<P>> Positions for OnDemand<D, P> {
     fn get(&self, index: usize) -> Option<&dyn AnyPosition> {
         Positions::get(self.all(), index)
+    }
+
+    fn position_type(&self) -> TypeId {
+        TypeId::of::<P>()
     }
 
     fn only(&self, index: usize) -> Box<dyn Positions> {
@@ -224,6 +235,10 @@ impl Origin {
 
     /// The position at `index` as a `P`, which may be any of the types that are wrapped in it.
     pub(super) fn typed<P: Any>(&self, index: usize) -> Option<&P> {
+        // Asking whether a record is of another connector must not decode its whole run again.
+        if self.wrappers.is_empty() && self.positions.position_type() != TypeId::of::<P>() {
+            return None;
+        }
         let mut position: &dyn Any = self.positions.get(index)?;
         for unwrap in self.wrappers.iter().rev() {
             if position.is::<P>() {

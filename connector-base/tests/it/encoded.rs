@@ -187,3 +187,40 @@ async fn records_wait_encoded_on_both_sides_of_a_hybrid() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn neither_a_time_field_nor_asking_for_a_foreign_position_decodes_a_record_again() {
+    struct Counted(Arc<AtomicUsize>);
+
+    #[async_trait]
+    impl SimpleSource for Counted {
+        type Position = usize;
+        const KIND: &'static str = "counted";
+
+        async fn discover(&self) -> Result<Vec<(String, usize)>> {
+            Ok(vec![("only".into(), 0)])
+        }
+
+        async fn fetch(&self, _: &str, _: &usize, fetch: &mut Fetch<usize>) -> Result<()> {
+            let decoded = self.0.clone();
+            let records = (0..10_usize).map(move |index| {
+                decoded.fetch_add(1, Relaxed);
+                (Record::new(r#"{"t":7}"#), index + 1)
+            });
+            fetch.push_encoded(records, 70, 10);
+            fetch.set_status(FetchStatus::Ended);
+            Ok(())
+        }
+    }
+
+    let decoded = Arc::new(AtomicUsize::new(0));
+    let watermarks = Watermarks::monotonic().time_field("t");
+    let builder = SourceReader::builder().source("in", Counted(decoded.clone()), watermarks);
+    let mut reader = builder.open().await.unwrap();
+    let seen = crate::script::read(&mut reader).await;
+    assert_eq!(seen.times(), [7000; 10]);
+    let first = seen.records().next().unwrap();
+    assert_eq!(first.position_as::<String>(), None);
+    assert_eq!(decoded.load(Relaxed), 10);
+    assert_eq!(first.position_as::<usize>(), Some(&1));
+}
