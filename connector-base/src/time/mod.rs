@@ -17,7 +17,9 @@ pub(crate) use level::Level;
 
 /// A point in time, in milliseconds since the Unix epoch. Arithmetic on it saturates.
 ///
-/// Serde reads and writes it as that number.
+/// Serde writes it as that number. From a format such as JSON it also reads a string: a date and a
+/// time in RFC 3339, or in another spelling that [`str::parse`] takes for a `Timestamp`. But serde
+/// never guesses a unit, so a number must be whole milliseconds, in quotes or not.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(i64);
 
@@ -54,31 +56,50 @@ impl Serialize for Timestamp {
 impl<'de> Deserialize<'de> for Timestamp {
     #[inline]
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_newtype_struct(Self::SERDE_NAME, MillisVisitor)
+        deserializer.deserialize_newtype_struct(Self::SERDE_NAME, TimestampVisitor)
     }
 }
 
-/// Takes the newtype, or the bare number from a format that has no newtypes.
-struct MillisVisitor;
+/// Takes the newtype, and then the number or the text in it. Some formats skip the newtype.
+struct TimestampVisitor;
 
-impl<'de> de::Visitor<'de> for MillisVisitor {
+impl<'de> de::Visitor<'de> for TimestampVisitor {
     type Value = Timestamp;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("milliseconds since 1970")
+        f.write_str("whole milliseconds since 1970, or a time like 2025-01-31T12:00:00Z")
     }
 
     #[inline]
     fn visit_newtype_struct<D: Deserializer<'de>>(self, inner: D) -> Result<Timestamp, D::Error> {
+        if inner.is_human_readable() {
+            return inner.deserialize_any(self);
+        }
+        // A compact format may be unable to say what comes next.
         i64::deserialize(inner).map(Timestamp)
     }
 
+    #[inline]
     fn visit_i64<E: de::Error>(self, millis: i64) -> Result<Timestamp, E> {
         Ok(Timestamp(millis))
     }
 
+    #[inline]
     fn visit_u64<E: de::Error>(self, millis: u64) -> Result<Timestamp, E> {
         i64::try_from(millis).map(Timestamp).map_err(E::custom)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Timestamp, E> {
+        // JSON puts quotes around a number that is a map's key, or an `int64` of Protobuf.
+        if let Ok(millis) = text.parse::<i64>() {
+            return Ok(Timestamp(millis));
+        }
+        // Parsing would guess the unit of any other number from its size.
+        if text.trim().parse::<f64>().is_ok() {
+            let found = de::Unexpected::Other("a string with another number");
+            return Err(E::invalid_value(found, &self));
+        }
+        text.parse().map_err(E::custom)
     }
 }
 

@@ -205,12 +205,20 @@ async fn a_time_that_serde_buffers_is_text_and_never_a_count_in_the_wrong_unit()
         as_text.unwrap(),
         Buffered::Only("1970-01-01T00:00:00.005Z".to_owned())
     );
-    assert_bad(
-        read::<Buffered<Timestamp>>(micros(), "5000", None).await,
-        "did not match",
-    );
+    let as_time = read::<Buffered<Timestamp>>(micros(), "5000", None).await;
+    assert_eq!(as_time.unwrap(), Buffered::Only(Timestamp::from_millis(5)));
     let plain = read::<Buffered<Timestamp>>(json!("long"), "5", None).await;
     assert_eq!(plain.unwrap(), Buffered::Only(Timestamp::from_millis(5)));
+}
+
+#[tokio::test]
+async fn a_timestamp_is_read_from_a_string_but_not_from_a_time_of_day() {
+    let text = r#""1970-01-01T00:00:01Z""#;
+    let time = read::<Timestamp>(json!(["null", "string"]), text, None).await;
+    assert_eq!(time.unwrap(), Timestamp::from_millis(1000));
+
+    let of_day = json!({"type": "int", "logicalType": "time-millis"});
+    assert_bad(read::<Timestamp>(of_day, "5", None).await, "time of day");
 }
 
 #[test]
