@@ -136,6 +136,14 @@ impl Columns {
         self
     }
 
+    /// Lets an id that the registry knows among `records` count for those that come before it.
+    pub(crate) async fn preview(&self, records: &[&Record]) -> Result<()> {
+        match &self.values {
+            Values::Registry(registry) => registry.preview(records).await,
+            Values::Bytes | Values::Json(_) => Ok(()),
+        }
+    }
+
     /// Empty rows that `record` fits.
     pub(crate) async fn rows_for(&self, record: &Record) -> Result<Rows> {
         let content = match (&self.values, record.value()) {

@@ -91,6 +91,10 @@ impl RollingFormat for Parquet {
         "parquet"
     }
 
+    async fn preview(&self, records: &[&Record]) -> Result<()> {
+        self.columns.preview(records).await
+    }
+
     async fn encoder(&self, first: &Record) -> Result<Box<dyn FileEncoder>> {
         let rows = self.columns.rows_for(first).await?;
         let schema = ArrowSchemaConverter::new()

@@ -134,10 +134,7 @@ impl ArrowReader {
                 self.rows.remove(index)
             }
             None => {
-                let columns = &self.columns;
-                let record = &self.unconverted[0];
-                let rows =
-                    through_outage("a request for a schema", || columns.rows_for(record)).await?;
+                let rows = new_rows(&self.columns, &self.unconverted).await?;
                 self.end_batch()?;
                 rows
             }
@@ -160,6 +157,19 @@ impl ArrowReader {
         }
         Ok(())
     }
+}
+
+/// Empty rows for the first of `records`. If the registry lacks its id, the others may show that
+/// this is the fault of that record, and not of the registry.
+async fn new_rows(columns: &Columns, records: &VecDeque<Record>) -> Result<Rows> {
+    const WHAT: &str = "a request for a schema";
+    match through_outage(WHAT, || columns.rows_for(&records[0])).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        made => return made,
+    }
+    let all = Vec::from_iter(records);
+    through_outage(WHAT, || columns.preview(&all)).await?;
+    through_outage(WHAT, || columns.rows_for(&records[0])).await
 }
 
 impl fmt::Debug for ArrowReader {

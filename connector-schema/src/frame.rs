@@ -1,6 +1,6 @@
 //! Confluent's frame: a zero, the schema's id in four big-endian bytes, and the body.
 
-use connector_base::{Error, Result};
+use connector_base::{Error, Record, Result};
 
 use crate::fault::bad;
 
@@ -22,6 +22,13 @@ pub(crate) fn split(value: &[u8]) -> Option<(u32, &[u8])> {
     let (id, body) = value.strip_prefix(&[0])?.split_first_chunk()?;
     let id = u32::try_from(i32::from_be_bytes(*id)).ok()?;
     Some((id, body))
+}
+
+/// The id in the frame of a record's value, if it has one.
+#[inline]
+pub(crate) fn id_of(record: &Record) -> Option<u32> {
+    let (id, _) = split(record.value()?)?;
+    Some(id)
 }
 
 pub(crate) fn write(id: u32, out: &mut Vec<u8>) {

@@ -7,3 +7,4 @@ mod other_schemas;
 mod reader;
 mod replay;
 mod support;
+mod unknown_ids;

@@ -21,6 +21,9 @@ pub trait Decoder: Send + Sync + 'static {
     /// A [retryable](Error::is_retryable) error is retried like an outage of the source's server,
     /// and any other fails the read. Neither sets a record aside, so leave a record's own faults
     /// to [`decode`](Self::decode).
+    ///
+    /// A retryable error of kind `NotFound` puts off only this fetch, where it can be fetched again.
+    /// The other splits go on meanwhile, so the decoder may find what it lacks among their records.
     async fn prepare(&self, records: &Fetched<'_>) -> Result<Self::Prepared>;
 
     /// The decoded value and its event time. Give `record.timestamp()` to keep the system's time.

@@ -364,3 +364,138 @@ async fn a_decoder_is_refused_after_a_step_or_beside_a_generator() {
     let timed = Pipeline::new(source()).watermarks(generator().time_field("placed"));
     assert_eq!(timed.run(sink()).await.unwrap().records_in(), 9);
 }
+
+/// Can't prepare for any fetch until it has been shown a record with the key `clue`.
+#[derive(Clone, Default)]
+struct NeedsClue {
+    clues: Arc<AtomicUsize>,
+    refusals: Arc<AtomicUsize>,
+}
+
+#[async_trait]
+impl Decoder for NeedsClue {
+    type Output = ();
+    type Prepared = ();
+
+    async fn prepare(&self, records: &Fetched<'_>) -> Result<()> {
+        records.for_each(|record| {
+            if record.key().is_some_and(|key| key == "clue") {
+                self.clues.fetch_add(1, SeqCst);
+            }
+        });
+        if self.clues.load(SeqCst) > 0 {
+            return Ok(());
+        }
+        self.refusals.fetch_add(1, SeqCst);
+        Err(Error::new(ErrorKind::NotFound, "no clue").with_retryable(true))
+    }
+
+    fn decode(&self, _: &mut (), record: &Record) -> Result<((), Option<Timestamp>)> {
+        Ok(((), record.timestamp()))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fetch_that_a_decoder_puts_off_holds_no_other_split_and_comes_again_whole() {
+    let decoder = NeedsClue::default();
+    let script = Script::with([("a", &[1, 2, 3]), ("b", &[])]);
+    let watermarks = Watermarks::monotonic().time_from(decoder.clone());
+    let mut reader = script.open(watermarks).await;
+    assert!(read_for(&mut reader, 3000).await.times().is_empty());
+    let refusals = decoder.refusals.load(SeqCst);
+    assert!((2..10).contains(&refusals), "it backs off: {refusals}");
+
+    let clue = Record::new("").with_key("clue").with_timestamp(at(4));
+    script.log("b", |log| log.records.push(clue));
+    let mut times = read_for(&mut reader, 10_000).await.times();
+    times.sort_unstable();
+    assert_eq!(times, [1, 2, 3, 4]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fetch_is_put_off_only_up_to_the_retry_deadline() {
+    let script = Script::with([("a", &[1])]);
+    let watermarks = Watermarks::monotonic().time_from(NeedsClue::default());
+    let builder = script.builder(watermarks).retry_deadline(ms(2000));
+    let started = Instant::now();
+    let (times, error) = read_to_error(&mut builder.open().await.unwrap()).await;
+    assert!(times.is_empty());
+    assert_eq!(error.kind(), ErrorKind::NotFound);
+    assert_eq!(started.elapsed().as_secs(), 2);
+}
+
+#[test]
+fn a_timestamp_in_json_is_milliseconds_or_a_written_time() {
+    let placed = |json: &str| serde_json::from_str::<Timestamp>(json);
+    for json in [
+        "1735689600123",
+        r#""1735689600123""#,
+        r#""2025-01-01T00:00:00.123Z""#,
+        r#""2025-01-01T01:00:00.123456+01:00""#,
+        r#""2025\/01\/01 00:00:00.123""#,
+    ] {
+        assert_eq!(placed(json).unwrap(), at(1_735_689_600_123), "{json}");
+    }
+    // No unit is guessed from a number's size.
+    assert_eq!(placed("-5").unwrap(), at(-5));
+    assert_eq!(placed(r#""5""#).unwrap(), at(5));
+    for (json, cause) in [
+        ("1.5", "whole milliseconds"),
+        (r#""1735689600.5""#, "whole milliseconds"),
+        (r#"" 5""#, "whole milliseconds"),
+        ("null", "whole milliseconds"),
+        ("9223372036854775808", "out of range"),
+        (r#""01/02/2025""#, "ambiguous"),
+        (r#""""#, "can't read"),
+    ] {
+        let message = placed(json).unwrap_err().to_string();
+        assert!(message.contains(cause), "{json}: {message}");
+    }
+}
+
+#[test]
+fn a_timestamp_is_stored_as_a_bare_number_in_message_pack() {
+    for millis in [i64::MIN, -1, 0, 200, 1_735_689_600_123, i64::MAX] {
+        let stored = rmp_serde::to_vec(&millis).unwrap();
+        assert_eq!(rmp_serde::to_vec(&at(millis)).unwrap(), stored);
+        let compact: Timestamp = rmp_serde::from_slice(&stored).unwrap();
+        assert_eq!(compact, at(millis));
+        // Keyed state is read this way.
+        let mut readable = rmp_serde::Deserializer::new(&stored[..]).with_human_readable();
+        assert_eq!(Timestamp::deserialize(&mut readable).unwrap(), at(millis));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn records_that_cannot_be_fetched_again_are_never_put_off() {
+    /// Gives its record once, wherever it is asked to start.
+    struct Pipe(Mutex<Option<Record>>);
+
+    #[async_trait]
+    impl SimpleSource for Pipe {
+        type Position = usize;
+        const KIND: &'static str = "pipe";
+
+        async fn discover(&self) -> Result<Vec<(String, usize)>> {
+            Ok(vec![("pipe".into(), 0)])
+        }
+
+        async fn fetch(&self, _: &str, _: &usize, fetch: &mut Fetch<usize>) -> Result<()> {
+            if let Some(record) = self.0.lock().unwrap().take() {
+                fetch.push(record, 1);
+            }
+            fetch.keep();
+            fetch.set_status(FetchStatus::Ended);
+            Ok(())
+        }
+    }
+
+    let decoder = Watched::default();
+    let missing = Error::new(ErrorKind::NotFound, "not yet").with_retryable(true);
+    decoder.faults.lock().unwrap().push(missing);
+    let pipe = Pipe(Mutex::new(Some(order(5))));
+    let watermarks = Watermarks::monotonic().time_from(decoder);
+    let builder = SourceReader::builder().source("in", pipe, watermarks);
+    let seen = read_for(&mut builder.open().await.unwrap(), 1000).await;
+    assert_eq!(seen.times(), [5]);
+}

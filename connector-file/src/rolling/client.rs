@@ -361,7 +361,7 @@ impl WatermarkWriter for Client {
             };
             let written = match writer.write_to_open(record) {
                 Some(written) => written,
-                None => writer.write_to_new(record).await,
+                None => writer.write_to_new(record, elements).await,
             };
             match written {
                 Ok(()) => outcomes.push(Outcome::Stored),

@@ -18,6 +18,13 @@ pub trait RollingFormat: fmt::Debug + Send + Sync + 'static {
     /// An error that [blames the record](connector_base::ErrorKind::is_record_fault) refuses
     /// `first` alone, a retryable one is an outage, and any other fails the job.
     async fn encoder(&self, first: &Record) -> Result<Box<dyn FileEncoder>>;
+
+    /// Shows it all the `records` of a request for which [`encoder`](Self::encoder) has failed with
+    /// `NotFound`. The encoder is then asked for once more, since the other records may show that
+    /// the fault is that one record's.
+    async fn preview(&self, _records: &[&Record]) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Writes one file.

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use connector_base::{Error, ErrorKind, Record, Result, Timestamp, config::Setting};
+use connector_base::{Error, ErrorKind, Record, Result, Timestamp, config::Setting, sink::Element};
 
 use super::{
     RollingSink,
@@ -104,12 +104,28 @@ impl Writer {
         Some(written.and_then(|()| self.count(index)))
     }
 
-    /// Opens a file for `record`, and writes it there.
-    pub(super) async fn write_to_new(&mut self, record: &Record) -> Result<()> {
+    /// Opens a file for `record`, which is one of `request`, and writes it there.
+    pub(super) async fn write_to_new(
+        &mut self,
+        record: &Record,
+        request: &[Element<'_>],
+    ) -> Result<()> {
         self.send_ending().await?;
         let format = &self.setup.settings.format;
         let bucket = self.setup.pattern.bucket(record.timestamp())?;
-        let encoder = format.encoder(record).await?;
+        let encoder = match format.encoder(record).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let mut records = Vec::new();
+                for element in request {
+                    if let Element::Record(each) = element {
+                        records.push(*each);
+                    }
+                }
+                format.preview(&records).await?;
+                format.encoder(record).await?
+            }
+            made => made?,
+        };
         let name = self.run.file(self.files, format.extension());
         let mut file = OpenFile::new(bucket, &name, encoder);
         file.is_late = file.bucket.is_passed_by(self.watermark);

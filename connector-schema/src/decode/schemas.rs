@@ -32,6 +32,9 @@ pub struct FetchedSchemas {
 impl Schemas {
     /// The Avro and JSON schemas of Pulsar's own. Each is fetched from the cluster that its message
     /// was read from, with the source's credentials.
+    ///
+    /// A schema of another kind, or a version that has been deleted, fails the job. A message that
+    /// names no schema is a bad record.
     #[cfg(feature = "pulsar")]
     pub fn pulsar() -> Self {
         Self(Keeper::Pulsar(crate::pulsar::PulsarSchemas::new().into()))
@@ -43,6 +46,7 @@ impl Schemas {
             Keeper::Registry(registry) => {
                 let ids = ids_in(records);
                 let schemas = registry.find_all(&ids).await?;
+                registry.wait_for_known_id(&ids)?;
                 for (id, schema) in ids.into_iter().zip(schemas) {
                     fetched.by_number.insert(id.into(), schema);
                 }
@@ -88,7 +92,7 @@ impl Schemas {
 fn ids_in(records: &Fetched<'_>) -> Vec<u32> {
     let mut ids = Vec::new();
     records.for_each(|record| {
-        if let Some((id, _)) = record.value().and_then(|value| frame::split(value))
+        if let Some(id) = frame::id_of(record)
             && ids.last() != Some(&id)
         {
             ids.push(id);

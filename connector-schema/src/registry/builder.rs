@@ -3,7 +3,7 @@
 use std::{
     fmt,
     path::PathBuf,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -103,6 +103,9 @@ impl RegistryBuilder {
 
     /// Takes a record with an unknown id for a bad one, even before the registry has known any id.
     /// Default: off, so that the wrong registry fails a job and doesn't set all its records aside.
+    ///
+    /// With it off, a decoder that meets only unknown ids holds those records back, and looks for a
+    /// known id in the fetches of all splits for 5 to 10 seconds before the job fails.
     pub fn allow_unknown_ids(mut self, allow: bool) -> Self {
         self.allow_unknown_ids = allow;
         self
@@ -132,6 +135,7 @@ impl RegistryBuilder {
             cache: Cache::new(self.cache_size),
             unknown: UnknownIds::default(),
             is_trusted: AtomicBool::new(self.allow_unknown_ids),
+            doubted_since: OnceLock::new(),
         })))
     }
 

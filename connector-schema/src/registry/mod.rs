@@ -9,27 +9,34 @@ use std::{
     fmt,
     pin::Pin,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 pub use builder::RegistryBuilder;
-use connector_base::{Error, ErrorKind, Result, config::Setting};
+use connector_base::{Error, ErrorKind, Record, Result, config::Setting};
+use tokio::time::Instant;
 
 use self::{api::Api, unknown::UnknownIds};
 use crate::{
     Definition, Schema,
     cache::Cache,
     fault::{bad, unusable},
+    frame,
 };
 
 /// How long a chain of references may be. It also ends a circle of them.
 const MAX_REFERENCE_DEPTH: usize = 32;
 /// How many schemas one may refer to, also through others.
 const MOST_REFERENCES: usize = 500;
+/// How long a reader looks for an id that the registry knows, once it has met only others.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// A schema registry with Confluent's API. Clones share its connections and its cache.
+///
+/// It follows the references between schemas, up to 32 deep and 500 in all.
 ///
 /// Only [`register`](Self::register) changes anything in it. No call retries: an error is
 /// [retryable](Error::is_retryable) if the registry is down or overloaded, and a reader then tries
@@ -44,6 +51,8 @@ struct Shared {
     /// Whether an id that the registry lacks is the fault of its record. Until the registry has
     /// known one id, it is more likely the wrong registry.
     is_trusted: AtomicBool,
+    /// When a fetch first had only ids that the registry lacks, before it was trusted.
+    doubted_since: OnceLock<Instant>,
 }
 
 /// The referenced schemas that one load has compiled, by subject and version.
@@ -67,6 +76,23 @@ impl Registry {
     /// registry hasn't known any id yet, it is of kind `NotFound`, which fails a job.
     pub async fn schema(&self, id: u32) -> Result<Schema> {
         self.find(id).await?.ok_or_else(|| self.unknown_id(id))
+    }
+
+    /// Asks for the ids in the values of `records`, unless the registry has known an id already.
+    ///
+    /// Call it before you ask for each record's [`schema`](Self::schema). An unknown id is then the
+    /// fault of its record if any of the others is known, whichever comes first.
+    pub async fn preview(&self, records: &[&Record]) -> Result<()> {
+        if self.0.is_trusted.load(Relaxed) {
+            return Ok(());
+        }
+        let mut ids = Vec::new();
+        for record in records {
+            ids.extend(frame::id_of(record));
+        }
+        ids.sort_unstable();
+        ids.dedup();
+        self.find_all(&ids).await.map(drop)
     }
 
     /// The latest version of `subject`. The registry is asked each time.
@@ -109,6 +135,24 @@ impl Registry {
         Ok(schemas)
     }
 
+    /// Gives a retryable error for a fetch whose `ids` the registry lacks, while it has known none.
+    ///
+    /// The reader then puts that fetch off and goes on with other splits, which may have a known
+    /// id. After [`PATIENCE`] the fetch passes, and the first of those ids fails the job.
+    pub(crate) fn wait_for_known_id(&self, ids: &[u32]) -> Result<()> {
+        let Some(&id) = ids.first() else {
+            return Ok(());
+        };
+        if self.0.is_trusted.load(Relaxed) {
+            return Ok(());
+        }
+        let since = self.0.doubted_since.get_or_init(Instant::now);
+        if since.elapsed() >= PATIENCE {
+            return Ok(());
+        }
+        Err(self.may_be_wrong(id).with_retryable(true))
+    }
+
     /// The schema of `id`, or `None` if the registry says that it has none.
     async fn find(&self, id: u32) -> Result<Option<Schema>> {
         let load = async {
@@ -130,10 +174,14 @@ impl Registry {
 
     #[cold]
     pub(crate) fn unknown_id(&self, id: u32) -> Error {
-        let api = &self.0.api;
         if self.0.is_trusted.load(Relaxed) {
-            return bad(format!("{api} has no schema with the id {id}"));
+            return bad(format!("{} has no schema with the id {id}", self.0.api));
         }
+        self.may_be_wrong(id)
+    }
+
+    fn may_be_wrong(&self, id: u32) -> Error {
+        let api = &self.0.api;
         let message = format!(
             "{api} has no schema with the id {id}, nor with any other that has been read, so it \
              may be the wrong registry: check its address, or if this record is simply bad, set {}",

@@ -122,6 +122,29 @@ async fn a_registry_that_knows_no_id_fails_the_job_unless_that_is_allowed() {
 }
 
 #[tokio::test]
+async fn an_unknown_id_is_a_bad_record_though_a_known_one_comes_only_later_in_another_split() {
+    let server = StandIn::with_avro(&[json!("long")]);
+    let input = MemoryStream::new(2);
+    input.append(0, [framed(77, &[2])]);
+    let job = Job::new();
+    let pipeline = Pipeline::new(input.source())
+        .output("dead", job.dead.sink())
+        .decode_or("dead", ToJson::new(server.registry()));
+    let watching = async {
+        eventually("a second try", async || server.lines().len() >= 2).await;
+        input.append(1, [framed(1, &[2])]);
+        eventually("the bad record", async || !job.causes().is_empty()).await;
+        eventually("the good record", async || !job.written().is_empty()).await;
+    };
+    tokio::select! {
+        ended = pipeline.run(job.output.sink()) => panic!("the job ended: {:?}", ended.err()),
+        () = watching => {}
+    }
+    assert_eq!(job.written(), ["1"]);
+    assert_eq!(job.causes().len(), 1);
+}
+
+#[tokio::test]
 async fn a_refusal_or_a_wrong_answer_fails_the_job_even_after_a_known_id() {
     for (status, body, kind, words) in [
         (

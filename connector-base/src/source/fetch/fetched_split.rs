@@ -8,7 +8,7 @@ use super::packing::{Fit, Timing, fit, pack};
 use crate::{
     Error, ErrorKind, Result, SplitId, Watermarks,
     host::SplitState,
-    record::Locator,
+    record::{Locator, Position},
     runtime::retry::Retry,
     source::{
         connector::{Fetch, FetchStatus, Source, Split, SplitKey},
@@ -98,6 +98,8 @@ impl<S: Source> FetchedSplit<S> {
     }
 
     /// Answers the scheduler's request with as much of `fetch` as there is memory for.
+    ///
+    /// A retryable error in the delivery's tail means that a decoder has put the whole fetch off.
     pub(super) async fn answer(
         &mut self,
         mut fetch: Fetch<S::Position>,
@@ -107,7 +109,6 @@ impl<S: Source> FetchedSplit<S> {
         let Some(mut lease) = self.request.take() else {
             return Err(unasked(&self.id));
         };
-        self.retry.succeeded();
         let holds_value = timing.settings.watermarks.value_decoder().is_some();
         let fit = fit(&mut fetch, &mut lease, holds_value);
         if fit != Fit::All {
@@ -117,7 +118,8 @@ impl<S: Source> FetchedSplit<S> {
                 "a fetch is larger than the free memory, so the excess will be fetched again"
             );
         }
-        let mut tail = self.tail_of(&mut fetch, fit);
+        let mut tail = tail_of(&mut fetch, fit);
+        let end = fetch.end().filter(|_| tail.position.is_some()).cloned();
         let waited = self.count_wait(tail.status, listened);
         let lag = fetch.lag();
         let mut content = Content::Nothing;
@@ -150,34 +152,21 @@ impl<S: Source> FetchedSplit<S> {
                 }
             };
         }
+        let is_put_off = tail.error.as_ref().is_some_and(Error::is_retryable);
+        if !is_put_off {
+            self.retry.succeeded();
+            if let Some(end) = end {
+                self.split.set_position(&end);
+            }
+        }
         let delivery = Delivery {
             slot: self.slot,
             content,
             tail,
             waited,
-            lag,
+            lag: lag.filter(|_| !is_put_off),
         };
         Ok((delivery, fit))
-    }
-
-    /// What follows the records of `fetch`. The split's position moves there.
-    fn tail_of(&mut self, fetch: &mut Fetch<S::Position>, fit: Fit) -> Tail {
-        let mut tail = Tail {
-            position: None,
-            status: fetch.status(),
-            error: None,
-        };
-        // An error past dropped records comes again when they are fetched again.
-        if fit == Fit::All {
-            tail.error = fetch.take_error();
-        }
-        if !matches!(fit, Fit::None { .. })
-            && let Some(end) = fetch.end()
-        {
-            tail.position = Some(Box::new(end.clone()));
-            self.split.set_position(end);
-        }
-        tail
     }
 
     /// How long this request was listened for while the split was known to be caught up.
@@ -189,6 +178,25 @@ impl<S: Source> FetchedSplit<S> {
         self.caught_up_since = (status == FetchStatus::CaughtUp).then_some(listened);
         waited
     }
+}
+
+/// What follows the records of `fetch`.
+fn tail_of<P: Position>(fetch: &mut Fetch<P>, fit: Fit) -> Tail {
+    let mut tail = Tail {
+        position: None,
+        status: fetch.status(),
+        error: None,
+    };
+    // An error past dropped records comes again when they are fetched again.
+    if fit == Fit::All {
+        tail.error = fetch.take_error();
+    }
+    if !matches!(fit, Fit::None { .. })
+        && let Some(end) = fetch.end()
+    {
+        tail.position = Some(Box::new(end.clone()));
+    }
+    tail
 }
 
 fn unasked(split: &SplitId) -> Error {

@@ -328,7 +328,11 @@ impl<S: Source> Fetcher<S> {
             horizon,
             warnings: &mut self.warnings,
         };
-        let (delivery, fit) = split.answer(fetch, self.listened, &mut timing).await?;
+        let (mut delivery, fit) = split.answer(fetch, self.listened, &mut timing).await?;
+        // A fetch that a decoder has put off comes again after a back-off, while other splits go on.
+        if let Some(error) = delivery.tail.error.take_if(|error| error.is_retryable()) {
+            passing_fault = Some(error);
+        }
         if delivery.tail.is_last() {
             self.forget(slot);
         } else if let Some(error) = passing_fault {

@@ -76,6 +76,7 @@ pub(super) fn fit<P: Position>(fetch: &mut Fetch<P>, lease: &mut Lease, holds_va
 pub(super) struct Packed {
     pub(super) chunk: Option<Chunk>,
     /// If a record's time can't be read, the chunk ends before it, and this follows the chunk.
+    /// If its error is retryable there is no chunk, and the records are to be fetched again.
     pub(super) failure: Option<Tail>,
 }
 
@@ -104,7 +105,7 @@ pub(super) async fn pack<S: Source>(
     let records = match fetch.into_contents() {
         Contents::Encoded(segments) if has_decoder => {
             let waiting = Waiting::segments(segments, split);
-            prepare::<S>(waiting, split, stamper, timing)
+            prepare::<S>(waiting, is_kept, split, stamper, timing)
                 .await
                 .map(Some)
         }
@@ -130,7 +131,7 @@ pub(super) async fn pack<S: Source>(
                 Ok(None)
             } else if has_decoder {
                 let waiting = Waiting::listed(records, origin);
-                prepare::<S>(waiting, split, stamper, timing)
+                prepare::<S>(waiting, is_kept, split, stamper, timing)
                     .await
                     .map(Some)
             } else {

@@ -4,7 +4,7 @@ use tokio::time::Instant;
 
 use super::packing::Timing;
 use crate::{
-    Result, SplitId,
+    ErrorKind, Result, SplitId,
     decode::{AnyDecoder, Fetched, Session},
     runtime::retry::Retry,
     source::{
@@ -15,8 +15,11 @@ use crate::{
 };
 
 /// The records of a chunk that decodes `records` as they are handed out.
+///
+/// A retryable error means that the fetch is put off, which one that `is_kept` never is.
 pub(super) async fn prepare<S: Source>(
     records: Waiting,
+    is_kept: bool,
     split: &SplitId,
     stamper: &mut Stamper,
     timing: &mut Timing<'_>,
@@ -28,10 +31,10 @@ pub(super) async fn prepare<S: Source>(
         value: None,
     };
     if let Some(decoder) = settings.watermarks.time_decoder() {
-        sessions.time = Some(start_session(decoder, &fetched, split, timing).await?);
+        sessions.time = Some(start_session(decoder, &fetched, is_kept, split, timing).await?);
     }
     if let Some(decoder) = settings.watermarks.value_decoder() {
-        sessions.value = Some(start_session(decoder, &fetched, split, timing).await?);
+        sessions.value = Some(start_session(decoder, &fetched, is_kept, split, timing).await?);
     }
     let ahead = stamper.lookahead(timing.horizon);
     let typed = Typed::new(records, sessions, ahead, S::POSITION_NAME);
@@ -40,9 +43,13 @@ pub(super) async fn prepare<S: Source>(
 
 /// A passing fault is waited out here, with the records in hand: some, such as a pipe's, can't be
 /// fetched again. The fetcher does nothing else meanwhile, as in an outage.
+///
+/// What a decoder hasn't found yet may be among the records of other splits, which would wait too.
+/// So in that case the fetch is put off, if it can be fetched again.
 async fn start_session(
     decoder: &AnyDecoder,
     records: &Fetched<'_>,
+    is_kept: bool,
     split: &SplitId,
     timing: &mut Timing<'_>,
 ) -> Result<Box<dyn Session>> {
@@ -52,6 +59,9 @@ async fn start_session(
             Ok(session) => return Ok(session),
             Err(error) => error.in_split(split),
         };
+        if error.kind() == ErrorKind::NotFound && !is_kept {
+            return Err(error);
+        }
         let now = Instant::now();
         let delay = retry.delay(&error, now, timing.settings.retry_deadline)?;
         if timing.warnings.allows(now) {
