@@ -9,8 +9,9 @@ use crate::{Schema, codec::Codec, datum::Datum, frame};
 
 /// Writes keys or values in one schema, with the registry's frame if the schema has an id.
 ///
-/// It refuses a field that the schema lacks, and a number that its type can't hold, with an error
-/// that [blames the record](connector_base::ErrorKind::is_record_fault). It never calls a registry.
+/// It refuses a field that the schema lacks, a number that its type can't hold, and JSON that breaks
+/// its JSON Schema, with an error that [blames the record](connector_base::ErrorKind::is_record_fault).
+/// A missing Avro field gets its default, or else null if it can be null. It never calls a registry.
 ///
 /// ```no_run
 /// # async fn write(registry: connector_schema::Registry) -> connector_base::Result<()> {
@@ -44,7 +45,7 @@ impl Encoder {
         let latest = sink.latest_schema().await?;
         let schema = crate::pulsar::compile(&latest);
         let schema = schema.map_err(|error| error.context("the schema of the sink's topic"))?;
-        let version = connector_pulsar::SchemaChoice::Version(latest.version());
+        let version = connector_pulsar::SchemaChoice::Only(latest.version());
         Ok((Self::new(schema), sink.schema(version)))
     }
 
@@ -61,11 +62,16 @@ impl Encoder {
     }
 
     /// Writes a serde type. Its fields are matched by name.
+    ///
+    /// A [`Timestamp`](connector_base::Timestamp) is converted to the unit of an Avro time or date.
+    /// Anywhere else it is written as a number of milliseconds.
     pub fn encode<T: Serialize + ?Sized>(&self, value: &T) -> Result<Bytes> {
         self.encode_datum(&Datum::from_serde(value)?)
     }
 
     /// Writes a JSON value, in the form that [`ToJson`](crate::ToJson) gives.
+    ///
+    /// The value of an Avro union takes the first branch that can hold it.
     pub fn encode_json(&self, json: &[u8]) -> Result<Bytes> {
         self.encode_datum(&Datum::from_json(json)?)
     }
@@ -88,13 +94,7 @@ impl Encoder {
         let Some(json) = record.value() else {
             return Ok(record.clone());
         };
-        let value = self.encode_json(json)?;
-        if self.schema.id().is_some() {
-            return Ok(record.clone().with_value(value));
-        }
-        // With its origin, a Pulsar sink would give a value that came out as it was read its old schema.
-        let fresh = Record::from_parts(record.key().cloned(), Some(value), record.timestamp());
-        Ok(fresh.with_headers(record.headers().iter().cloned()))
+        Ok(record.clone().with_value(self.encode_json(json)?))
     }
 
     fn encode_datum(&self, datum: &Datum<'_>) -> Result<Bytes> {

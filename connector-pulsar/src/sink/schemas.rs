@@ -27,8 +27,8 @@ const MOST_COPIED: usize = 1024;
 
 /// Which schema a sink's messages name. The sink neither encodes values nor checks them.
 ///
-/// Except with [`None`](Self::None), a value that was read from Pulsar and is unchanged keeps its
-/// own schema, which is added to the topic. The choice is about all other values.
+/// Except with [`None`](Self::None) and [`Only`](Self::Only), a value that was read from Pulsar and
+/// is unchanged keeps its own schema, which is added to the topic. The choice is about all other values.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum SchemaChoice {
@@ -39,6 +39,8 @@ pub enum SchemaChoice {
     Latest,
     /// They are encoded in this version of the topic's schema. The first is 0.
     Version(u64),
+    /// Every value is encoded in this version, even one that has the same bytes as when it was read.
+    Only(u64),
     /// No message names a schema, and none is added to the topic.
     None,
 }
@@ -97,7 +99,10 @@ impl Schemas {
     }
 
     fn is_declared(&self) -> bool {
-        matches!(self.choice, SchemaChoice::Latest | SchemaChoice::Version(_))
+        matches!(
+            self.choice,
+            SchemaChoice::Latest | SchemaChoice::Version(_) | SchemaChoice::Only(_)
+        )
     }
 
     /// The topic's own schema, in the version that was chosen or else the latest.
@@ -105,7 +110,9 @@ impl Schemas {
         let version = match self.choice {
             SchemaChoice::None => return Ok(None),
             SchemaChoice::Copied | SchemaChoice::Latest => None,
-            SchemaChoice::Version(number) => Some(number.to_be_bytes().to_vec()),
+            SchemaChoice::Version(number) | SchemaChoice::Only(number) => {
+                Some(number.to_be_bytes().to_vec())
+            }
         };
         let fetch = || fetch_schema(cluster, &self.partition, version);
         let own = self.own.get_or_try_init(fetch).await?;
@@ -130,6 +137,9 @@ impl Schemas {
         }
         let own = self.own(cluster).await?;
         let declared = own.filter(|_| self.is_declared()).map(|own| &own.schema);
+        if matches!(self.choice, SchemaChoice::Only(_)) {
+            return Ok(vec![declared.cloned(); records.len()]);
+        }
         let is_ambiguous = declared.is_none() && own.is_some_and(needs_a_version);
         let mut previous: Option<(&Arc<SchemaLink>, Arc<Schema>)> = None;
         let mut schemas = Vec::with_capacity(records.len());

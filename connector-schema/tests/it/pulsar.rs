@@ -1,7 +1,7 @@
 //! Pulsar's own schemas, with Apache's client on the other side.
 
 use connector_base::{ErrorKind, Pipeline, Producer, Record, Stop};
-use connector_pulsar::{PulsarSink, PulsarSource};
+use connector_pulsar::{PulsarPosition, PulsarSink, PulsarSource};
 use connector_schema::{Encoder, Schemas, ToJson, Typed};
 use connector_testing::{MemoryStream, Pulsar, in_time, unique_name};
 use serde::{Deserialize, Serialize};
@@ -112,4 +112,30 @@ async fn a_message_with_no_schema_is_a_bad_record_and_a_topic_with_none_gives_no
         ErrorKind::Config,
         "has no schema",
     );
+}
+
+#[tokio::test]
+async fn an_encoders_sink_names_its_version_even_for_bytes_that_were_read_in_another() {
+    let url = Pulsar::shared().url();
+    let input = new_topic();
+    let output = new_topic();
+    let write = |topic: &str, version: u32, values: Value| json!({"call": "write_pulsar", "url": url, "topic": topic, "kind": "json", "version": version, "values": values});
+    peer::call([
+        write(&input, 0, json!([{"customer": "ada", "cents": 1}])),
+        write(&output, 0, json!([])),
+        write(&output, 1, json!([])),
+    ]);
+    let (_, sink) = Encoder::for_pulsar(sink(&output)).await.unwrap();
+    let copy = Pipeline::new(source(&input)).run(sink);
+    in_time("the copy", copy).await.unwrap();
+
+    let versions = MemoryStream::new(1);
+    let reading = Pipeline::new(source(&output)).map(|record: Record| {
+        let position = record.position_as::<PulsarPosition>().unwrap();
+        Record::new(position.schema_version().unwrap().to_string())
+    });
+    in_time("the job", reading.run(versions.sink()))
+        .await
+        .unwrap();
+    assert_eq!(text(&versions.records()[0][0]), "1");
 }

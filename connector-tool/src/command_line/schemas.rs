@@ -15,11 +15,11 @@ pub struct Schemas {
     #[arg(long)]
     pub decode: bool,
 
-    /// Write JSON values in the latest schema of this subject
+    /// Write JSON values in the latest schema of this subject. With no subject, in that of the Pulsar topic that is the sink
     ///
     /// That is the subject's latest schema at the start. Nothing is registered.
-    #[arg(long, value_name = "SUBJECT", requires = "schema_registry", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub encode: Option<String>,
+    #[arg(long, value_name = "SUBJECT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub encode: Option<Option<String>>,
 
     /// The Protobuf message that --encode writes, like shop.Order [default: the schema's first]
     #[arg(long, value_name = "NAME", requires = "encode")]

@@ -76,8 +76,10 @@ pub async fn run(args: CopyArgs, quiet: bool) -> Result<(), Failure> {
     }
     pipeline = steps::prepare(pipeline, &args, aside.clone());
     #[cfg(feature = "schema")]
-    if let Some(registry) = &registry {
-        pipeline = schemas::encode(pipeline, &args, registry, aside.clone()).await?;
+    let (encoder, sink) = schemas::encoder(&plan.sink, sink, &args, registry.as_ref()).await?;
+    #[cfg(feature = "schema")]
+    if let Some(encoder) = encoder {
+        pipeline = schemas::encode(pipeline, encoder, aside.clone());
     }
     if args.writing.keep_partitions && args.time.time_field.is_some() {
         pipeline = pipeline.map(steps::with_server_timestamp);

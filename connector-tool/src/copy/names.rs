@@ -42,11 +42,12 @@ pub fn check(args: &CopyArgs) -> Result<(), Failure> {
             _ => {}
         }
     }
+    let subject = args.schemas.encode.clone().flatten();
     for (flag, value) in [
         ("--group", &args.reading.group),
         ("--member", &args.reading.member),
         ("--exactly-once", &args.writing.exactly_once),
-        ("--encode", &args.schemas.encode),
+        ("--encode", &subject),
         ("--checkpoint-dir", &args.recovery.checkpoint_dir),
         ("--restore-from", &args.recovery.restore_from),
     ] {

@@ -140,11 +140,21 @@ fn check_schemas(plan: &Plan, args: &CopyArgs) -> Result<(), Failure> {
     let parquet = args.files.is_parquet();
     let writes_binary =
         parquet || plan.sink.system().is_some() || args.files.of_sink() == Format::Records;
+    let has_subject = matches!(schemas.encode, Some(Some(_)));
+    let encodes_for_pulsar = matches!(schemas.encode, Some(None));
+    let writes_pulsar = plan.sink.system() == Some(System::Pulsar);
+    let chooses_version =
+        matches!(&plan.sink, Endpoint::Stream(sink) if sink.options.get("schema").is_some());
     let uses_frames = parquet || (writes_binary && args.time.time_field.is_some());
     #[rustfmt::skip]
     let rules = [
-        (registry || schemas.decode, cfg!(feature = "schema"), "reading or writing by a schema", "a build with the feature `schema`"),
+        (registry || schemas.decode || encodes_for_pulsar, cfg!(feature = "schema"), "reading or writing by a schema", "a build with the feature `schema`"),
         (schemas.decode, registry || only_pulsar, "--decode", "--schema-registry, unless every source is Pulsar and has its own schemas"),
+        (has_subject, registry, "--encode SUBJECT", "--schema-registry; for a Pulsar sink's own schema, give --encode last, with no subject"),
+        (encodes_for_pulsar, writes_pulsar, "--encode", "a subject and --schema-registry, unless the sink is Pulsar and has its own schema"),
+        (encodes_for_pulsar, !chooses_version, "--encode with no subject", "a sink with no ?schema=, since it writes the topic's latest"),
+        (encodes_for_pulsar && registry, schemas.decode, "--schema-registry", "--decode, or a subject after --encode"),
+        (schemas.encode_message.is_some(), has_subject, "--encode-message", "--encode SUBJECT"),
         (args.keeps_frames(), uses_frames, "--schema-registry", "--decode, --encode or --sink-format parquet"),
         (registry && args.rolling.schema.is_some(), schemas.decode, "--schema-registry with --schema", "--decode, since --schema is for JSON values"),
         (args.reads_by_schema(), reads_binary, "reading by a schema", "a stream or --source-format records, since a line can't hold such a value; lines of JSON take --encode or --schema"),

@@ -1,11 +1,11 @@
 //! Reading values by their schemas, and writing them in one.
 
-use connector_base::{Error, Pipeline, Record, Result, decode::Decoder};
+use connector_base::{Error, Pipeline, Record, Result, decode::Decoder, sink::Sink};
 use connector_file::FileSource;
 use connector_schema::{Checked, Encoder, Registry, Schemas, ToJson};
 
 use super::{aside::Aside, steps};
-use crate::{command_line::CopyArgs, failure::Failure};
+use crate::{command_line::CopyArgs, endpoint::Endpoint, failure::Failure};
 
 /// Has the reader decode or check each value, and take the event time from it in the same pass.
 /// It must come before any step.
@@ -63,26 +63,39 @@ fn read_with(
     })
 }
 
-/// Adds the step that writes each JSON value in the latest schema of the subject of `--encode`.
-pub async fn encode(
-    pipeline: Pipeline,
+/// The encoder that `--encode` asks for, and the sink to write with. That is `sink` itself, unless
+/// the messages of a Pulsar `endpoint` must name the version that they are encoded in.
+#[cfg_attr(not(feature = "pulsar"), allow(unused_variables))]
+pub async fn encoder(
+    endpoint: &Endpoint,
+    sink: Box<dyn Sink>,
     args: &CopyArgs,
-    registry: &Registry,
-    aside: Option<Aside>,
-) -> Result<Pipeline> {
-    let Some(subject) = &args.schemas.encode else {
-        return Ok(pipeline);
+    registry: Option<&Registry>,
+) -> Result<(Option<Encoder>, Box<dyn Sink>)> {
+    #[cfg(feature = "pulsar")]
+    if let (Some(None), Endpoint::Stream(stream)) = (&args.schemas.encode, endpoint) {
+        let plain = super::systems::pulsar::sink(stream, args);
+        let (encoder, sink) = Encoder::for_pulsar(plain).await?;
+        return Ok((Some(encoder), Box::new(sink)));
+    }
+    let (Some(Some(subject)), Some(registry)) = (&args.schemas.encode, registry) else {
+        return Ok((None, sink));
     };
     let mut encoder = Encoder::new(registry.latest(subject).await?);
     if let Some(name) = &args.schemas.encode_message {
         encoder = encoder.message(name)?;
     }
+    Ok((Some(encoder), sink))
+}
+
+/// Adds the step that writes each JSON value in the schema of `encoder`.
+pub fn encode(pipeline: Pipeline, encoder: Encoder, aside: Option<Aside>) -> Pipeline {
     let step = move |record: Record| match encoder.encode_record(&record) {
         Ok(encoded) => Ok(Some(encoded)),
         Err(error) if error.kind().is_record_fault() => refuse(&record, error, aside.as_ref()),
         Err(error) => Err(error),
     };
-    Ok(pipeline.try_flat_map(step))
+    pipeline.try_flat_map(step)
 }
 
 /// Sets a bad record aside, or stops the copy if there is nowhere to put it.

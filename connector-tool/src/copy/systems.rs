@@ -190,7 +190,7 @@ mod kinesis {
 }
 
 #[cfg(feature = "pulsar")]
-mod pulsar {
+pub mod pulsar {
     use connector_pulsar::{PulsarSink, PulsarSource};
 
     use super::{CopyArgs, Reading, Stream, with_options};

@@ -273,6 +273,7 @@ fn a_wrong_call_for_rolling_files_is_refused_and_touches_nothing() {
         ("in out --bucket %F", "--bucket needs a sink that ends in /"),
         ("in out --roll-size 1MiB", "ends in /"),
         ("in - --roll-age 1m", "ends in /"),
+        ("in out --open-files 2", "ends in /"),
         ("in out/ --bucket %F", "--bucket needs --time-field"),
         ("in out/ --format records --watermarks", "a file or -"),
         ("in out/ --schema s", "needs --sink-format parquet"),
@@ -301,4 +302,16 @@ fn a_wrong_call_for_rolling_files_is_refused_and_touches_nothing() {
         assert!(!stderr.contains("hunter2"), "{stderr}");
         assert_eq!(fs::read_dir(folder.path("")).unwrap().count(), 1);
     }
+}
+
+#[test]
+fn parquet_can_be_left_uncompressed() {
+    let folder = Folder::new();
+    folder.write("order.avsc", order_schema().to_string());
+    folder.write("in", order(0).to_string());
+    folder
+        .run("copy in lake/ --sink-format parquet --schema order.avsc --compression none")
+        .success();
+    let read = read_parquet(&folder.path("lake"));
+    assert_eq!(read, ("UNCOMPRESSED".to_owned(), vec![order(0)]));
 }

@@ -162,6 +162,53 @@ fn with_no_registry_pulsar_is_decoded_by_its_own_schemas() {
 }
 
 #[test]
+fn with_no_subject_values_are_encoded_in_a_pulsar_topics_own_schema_and_keep_their_partition() {
+    let pulsar = Pulsar::shared();
+    let output = crate::pulsar::Topic::new(pulsar, 2);
+    let input = Topic::new(2);
+    let gift = json!({"note": "gift", "cents": 1_735_689_600, "customer": "ada"});
+    let misfit = json!({"cents": "many", "customer": "bob"});
+    input.write_bytes([&misfit, &gift].map(|value| (1, value.to_string().into_bytes())));
+    let folder = Folder::new();
+    let options = "--until latest --keep-partitions --bad-records bad --encode";
+    let copy = format!("copy {} {} {options}", input.url, output.url);
+    folder.run(&copy).ends(1, &["has no schema"]);
+
+    peer([0, 1].map(|version| {
+        json!({
+            "call": "write_pulsar", "url": pulsar.url(), "topic": output.name,
+            "kind": "avro", "version": version, "values": [],
+        })
+    }));
+    folder.run(&copy).ends(0, &["1 set aside"]);
+    let [read] = peer([json!({
+        "call": "read_pulsar", "url": pulsar.url(), "topic": format!("{}-partition-1", output.name),
+        "kind": "avro", "version": 1, "count": 1,
+    })]);
+    assert_eq!(read, json!([gift]));
+
+    let options = "--until latest --decode --time-field cents --key-field note --format records";
+    let decoded = folder.run(&format!("copy {} - {options}", output.url));
+    let records = json_lines(&decoded.success());
+    assert_eq!(records.len(), 1);
+    assert_eq!(records[0]["key"], "gift");
+    assert_eq!(records[0]["timestamp"], 1_735_689_600_000_i64);
+}
+
+#[test]
+fn a_line_that_is_no_record_is_set_aside_for_that_and_not_for_its_frame() {
+    let folder = Folder::new();
+    folder.write("in", "no record\n");
+    let copy = "copy in - --source-format records --bad-records";
+    folder.run(&format!("{copy} plain")).success();
+    let decode = "--decode --schema-registry http://127.0.0.1:1";
+    folder
+        .run(&format!("{copy} decoded {decode}"))
+        .ends(0, &["1 set aside"]);
+    assert_eq!(folder.read("decoded"), folder.read("plain"));
+}
+
+#[test]
 fn a_value_that_cant_be_decoded_stops_the_copy_or_is_set_aside() {
     let topic = Topic::new(1);
     let good = avro_orders(&topic.name, &[0, 1]);
@@ -320,10 +367,19 @@ fn credentials_reach_the_registry_and_no_message() {
 fn a_schema_option_that_nothing_would_act_on_is_refused() {
     let folder = Folder::new();
     let kafka = "kafka://127.0.0.1:1/t";
+    let pulsar = "pulsar://127.0.0.1:1/t";
     let registry = "--schema-registry http://127.0.0.1:1";
     for (arguments, why) in [
         (format!("{kafka} - --decode"), "needs --schema-registry"),
         (format!("in {kafka} --encode s"), "--schema-registry"),
+        (format!("in {kafka} --encode"), "unless the sink is Pulsar"),
+        (format!("in {pulsar} --encode s"), "with no subject"),
+        (format!("in {pulsar}?schema=1 --encode"), "no ?schema="),
+        (format!("in {pulsar} {registry} --encode"), "or a subject"),
+        (
+            format!("in {pulsar} --encode --encode-message M"),
+            "needs --encode SUBJECT",
+        ),
         (format!("{kafka} - {registry}"), "needs --decode"),
         (
             format!("{kafka} - {registry} --time-field t"),
