@@ -37,6 +37,7 @@ mod encoded;
 mod extractors;
 mod future;
 mod groups;
+mod health;
 mod hybrid;
 mod idleness;
 mod mailbox;
