@@ -32,10 +32,10 @@ pub fn print(text: &str) -> connector_base::Result<()> {
     }
 }
 
-/// Replaces the two lines of progress. The second is cut to the terminal's width.
+/// Replaces the two lines of progress. A long one wraps, since its end names what holds the job.
 pub fn show_status(first: &str, second: &str) {
     if STATUS.is_hidden() {
-        let style = ProgressStyle::with_template("{spinner} {prefix}\n  {wide_msg}");
+        let style = ProgressStyle::with_template("{spinner} {prefix}\n  {msg}");
         STATUS.set_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
         STATUS.set_draw_target(ProgressDrawTarget::stderr());
     }

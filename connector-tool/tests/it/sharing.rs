@@ -108,7 +108,9 @@ fn the_status_names_the_split_and_the_member_that_hold_the_rest() {
         topic.url
     );
     let shown = on_terminal(&Folder::new(), &arguments);
-    assert!(shown.contains("-0 of member pod-7"), "{shown:?}");
+    // With a watermark before it, this ends past the terminal's 80 columns.
+    let holder = format!("Z, held by {}-0 of member pod-7", topic.name);
+    assert!(shown.contains(&holder), "{shown:?}");
 }
 
 #[test]
