@@ -42,16 +42,20 @@ trait Prepare: Send + Sync {
     async fn start_session(self: Arc<Self>, records: &Fetched<'_>) -> Result<Box<dyn Session>>;
 }
 
-/// A decoder that is prepared for one fetch. It holds the value of the fetch's next record.
+/// A decoder that is prepared for one fetch. Between its split's turns, it holds the value of the
+/// fetch's next record.
 pub(crate) trait Session: Send {
     /// Decodes `record` and gives its time. The value is dropped.
     fn time(&mut self, record: &Record) -> Result<Option<Timestamp>>;
 
-    /// Decodes `record` and gives its time. The value is held.
-    fn decode(&mut self, record: &Record) -> Result<Option<Timestamp>>;
+    /// Decodes `record` and gives its time. The value is added to `values`.
+    fn decode(&mut self, record: &Record, values: &mut Values) -> Result<Option<Timestamp>>;
 
-    /// Holds `record` as a bad record, or gives `error` back if the read must fail.
-    fn reject(&mut self, record: &Record, error: Error) -> Result<()>;
+    /// Adds `record` to `values` as a bad record, or gives `error` back if the read must fail.
+    fn reject(&mut self, record: &Record, error: Error, values: &mut Values) -> Result<()>;
+
+    /// Takes the last of `values` back, since its record must wait.
+    fn hold(&mut self, values: &mut Values);
 
     /// Moves the held value to `values`, which will have about `expected` in the end.
     fn hand_out(&mut self, values: &mut Values, expected: usize);
@@ -86,25 +90,29 @@ impl<D: Decoder> Session for Running<D> {
         Ok(time)
     }
 
-    fn decode(&mut self, record: &Record) -> Result<Option<Timestamp>> {
+    fn decode(&mut self, record: &Record, values: &mut Values) -> Result<Option<Timestamp>> {
+        let list = values.list(1);
         let (value, time) = self.erased.decoder.decode(&mut self.prepared, record)?;
-        self.held = Some(value);
+        list.push(value);
         Ok(time)
     }
 
-    fn reject(&mut self, record: &Record, error: Error) -> Result<()> {
+    fn reject(&mut self, record: &Record, error: Error, values: &mut Values) -> Result<()> {
         let Some(of_bad_record) = self.erased.of_bad_record else {
             return Err(error);
         };
-        self.held = Some(of_bad_record(BadRecord::new(record, error)?));
+        let value = of_bad_record(BadRecord::new(record, error)?);
+        values.list(1).push(value);
         Ok(())
+    }
+
+    fn hold(&mut self, values: &mut Values) {
+        self.held = values.list(1).pop();
     }
 
     fn hand_out(&mut self, values: &mut Values, expected: usize) {
         debug_assert!(self.held.is_some(), "a record is decoded before its turn");
-        if let Some(value) = self.held.take() {
-            values.push(value, expected);
-        }
+        values.list(expected).extend(self.held.take());
     }
 }
 
@@ -115,19 +123,17 @@ impl<D: Decoder> Session for Running<D> {
 pub(crate) struct Values(Option<Mutex<Box<dyn Any + Send>>>);
 
 impl Values {
+    /// The values so far. The first call makes room for `expected`.
     #[inline]
-    fn push<T: Send + 'static>(&mut self, value: T, expected: usize) {
+    fn list<T: Send + 'static>(&mut self, expected: usize) -> &mut Vec<T> {
         let start = || {
             let list: Box<dyn Any + Send> = Box::new(Vec::<T>::with_capacity(expected));
             Mutex::new(list)
         };
         let list = self.0.get_or_insert_with(start).get_mut();
         let list = list.unwrap_or_else(PoisonError::into_inner);
-        let list = list.downcast_mut::<Vec<T>>();
-        debug_assert!(list.is_some(), "a reader's sources share one decoder");
-        if let Some(list) = list {
-            list.push(value);
-        }
+        list.downcast_mut()
+            .expect("a reader's sources share one decoder")
     }
 
     /// The values, if they are of this type.

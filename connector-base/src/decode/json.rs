@@ -1,6 +1,6 @@
 //! The decoders for values that are plain JSON.
 
-use std::{fmt, marker::PhantomData};
+use std::{fmt, marker::PhantomData, str::Utf8Error};
 
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
@@ -44,12 +44,19 @@ impl<T: DeserializeOwned + Send + 'static> Decoder for Json<T> {
 
     #[inline]
     fn decode(&self, _: &mut (), record: &Record) -> Result<(T, Option<Timestamp>)> {
-        let text = record.value().map_or(&b"null"[..], |value| value);
-        match serde_json::from_slice(text) {
+        let bytes = record.value().map_or(&b"null"[..], |value| value);
+        // One check of the whole value is quicker than the parser's own, of each name and string.
+        let text = str::from_utf8(bytes).map_err(not_text)?;
+        match serde_json::from_str(text) {
             Ok(value) => Ok((value, record.timestamp())),
             Err(cause) => Err(unexpected(record, cause)),
         }
     }
+}
+
+#[cold]
+fn not_text(cause: Utf8Error) -> Error {
+    Error::new(ErrorKind::InvalidData, "the value isn't JSON in UTF-8").with_source(cause)
 }
 
 #[cold]

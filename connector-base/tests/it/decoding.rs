@@ -499,3 +499,12 @@ async fn records_that_cannot_be_fetched_again_are_never_put_off() {
     let seen = read_for(&mut builder.open().await.unwrap(), 1000).await;
     assert_eq!(seen.times(), [5]);
 }
+
+#[test]
+fn json_that_is_not_utf8_is_a_bad_record_wherever_the_fault_is() {
+    let decode = |value: &'static [u8]| Json::<Order>::new().decode(&mut (), &Record::new(value));
+    assert!(decode(r#"{"placed":1,"name":"Zoë"}"#.as_bytes()).is_ok());
+    let error = decode(b"{\"placed\":1,\"name\":\"Zo\xeb\"}").unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidData);
+    assert!(error.to_string().contains("UTF-8"), "{error}");
+}

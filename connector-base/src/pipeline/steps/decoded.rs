@@ -6,7 +6,7 @@ use super::{
     Input, Outbox,
     chain::{Element, Polled, Stage, Step},
 };
-use crate::{Batch, Event};
+use crate::{Batch, Record};
 
 /// Turns the reader's batches into chunks of the values that the reader has decoded.
 pub(in crate::pipeline) struct DecodedHead;
@@ -32,12 +32,19 @@ fn elements<T: 'static>(mut batch: Batch) -> Vec<Element<T>> {
         batch.records().len(),
         "each record has its value"
     );
-    let events = batch.into_iter();
-    let mut elements = Vec::with_capacity(events.len());
-    elements.extend(events.filter_map(|event| match event {
-        Event::Record(record) => Some(Element::Item(values.next()?, record.timestamp())),
-        Event::Watermark(time) => Some(Element::Watermark(time)),
-        Event::Idle => None,
-    }));
+    // The records are only looked at, which costs less than moving each out of the batch.
+    let mut add_items = |records: &[Record], elements: &mut Vec<Element<T>>| {
+        let pairs = records.iter().zip(&mut values);
+        elements.extend(pairs.map(|(record, value)| Element::Item(value, record.timestamp())));
+    };
+    let records = batch.records();
+    let mut elements = Vec::with_capacity(records.len() + batch.watermarks().len());
+    let mut start = 0;
+    for &(end, watermark) in batch.watermarks() {
+        add_items(&records[start..end], &mut elements);
+        elements.push(Element::Watermark(watermark));
+        start = end;
+    }
+    add_items(&records[start..], &mut elements);
     elements
 }

@@ -71,9 +71,9 @@ pub(crate) trait Segment: Send + Sync {
     /// The timestamp of the next record, once the segment is open.
     fn next_time(&self) -> Option<Timestamp>;
 
-    /// In place of `open` and `take`: counts the record that it gave last as handed out, and gives
-    /// the one after it.
-    fn advance(&mut self, split: &SplitId) -> Option<Record>;
+    /// In place of `open` and `take`: counts the record that it gave last as handed out, and adds
+    /// the one after it to `out`. Says whether there was one.
+    fn advance(&mut self, split: &SplitId, out: &mut Vec<Record>) -> bool;
 
     /// Shows all its records to `visitor`, before any has been given.
     fn preview(&self, split: &SplitId, visitor: &mut dyn FnMut(&Record));
@@ -201,17 +201,22 @@ impl<P: Position, D: Decoder<P>> Segment for Decoding<D, P> {
         record.timestamp()
     }
 
-    fn advance(&mut self, split: &SplitId) -> Option<Record> {
-        if self.origin.is_none() {
-            self.origin = Some(self.new_origin(split));
-        }
-        let (mut record, position) = self.rest.next()?;
+    fn advance(&mut self, split: &SplitId, out: &mut Vec<Record>) -> bool {
+        let origin = match &self.origin {
+            Some(origin) => origin,
+            None => self.origin.insert(self.new_origin(split)),
+        };
+        let Some((record, position)) = self.rest.next() else {
+            return false;
+        };
+        let place = out.len();
+        push_in_place(out, record);
+        out[place].set_origin(origin.clone(), self.taken);
+        self.taken += 1;
         if let Some(handed_out) = self.given.replace(position) {
             self.reached = Some(handed_out);
         }
-        record.set_origin(self.origin.clone()?, self.taken);
-        self.taken += 1;
-        Some(record)
+        true
     }
 
     fn preview(&self, split: &SplitId, visitor: &mut dyn FnMut(&Record)) {

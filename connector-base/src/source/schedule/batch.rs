@@ -46,6 +46,11 @@ impl Batch {
         (&mut self.records, &mut self.values)
     }
 
+    /// Each watermark, with the number of records before it.
+    pub(crate) fn watermarks(&self) -> &[(usize, Timestamp)] {
+        &self.watermarks
+    }
+
     pub(crate) fn take_values(&mut self) -> Values {
         std::mem::take(&mut self.values)
     }

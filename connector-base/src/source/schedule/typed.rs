@@ -62,17 +62,38 @@ impl Typed {
         if self.next.is_some() {
             return Ok(());
         }
-        if let Some(mut record) = self.rest.advance() {
-            self.read_time = record.timestamp();
-            let sessions = self.sessions.get_mut();
-            let sessions = sessions.unwrap_or_else(PoisonError::into_inner);
-            if let Err(error) = sessions.decode(&mut record) {
-                return Err(locate(error, &record, self.position_name));
-            }
-            self.ahead.see(record.timestamp());
-            self.next = Some(record);
+        let mut first = Vec::with_capacity(1);
+        let mut values = Values::default();
+        if self.decode_next(&mut first, &mut values)? {
+            self.hold(&mut first, &mut values);
         }
         Ok(())
+    }
+
+    /// Takes back the record that was decoded last, and its value, until the split's next turn.
+    fn hold(&mut self, out: &mut Vec<Record>, values: &mut Values) {
+        self.next = out.pop();
+        if let Some(session) = &mut unlocked(&mut self.sessions).value {
+            session.hold(values);
+        }
+    }
+
+    /// Decodes the record after the one that was decoded last, and says whether there was one.
+    ///
+    /// It and its value are built at the ends of `out` and `values`, where they will most likely stay.
+    #[inline(always)]
+    fn decode_next(&mut self, out: &mut Vec<Record>, values: &mut Values) -> Result<bool> {
+        let Some(record) = self.rest.advance(out) else {
+            return Ok(false);
+        };
+        self.read_time = record.timestamp();
+        if let Err(error) = unlocked(&mut self.sessions).decode(record, values) {
+            let error = locate(error, record, self.position_name);
+            out.pop();
+            return Err(error);
+        }
+        self.ahead.see(record.timestamp());
+        Ok(true)
     }
 
     /// The watermark that the records so far allow, with the next one.
@@ -92,29 +113,20 @@ impl Typed {
         if self.level() > reach.limit || out.len() >= reach.full {
             return Ok(true);
         }
-        let Some(mut record) = self.next.take() else {
+        let Some(record) = self.next.take() else {
             return Ok(false);
         };
-        let sessions = self.sessions.get_mut();
-        let sessions = sessions.unwrap_or_else(PoisonError::into_inner);
-        loop {
-            out.push(record);
-            if let Some(session) = &mut sessions.value {
-                session.hand_out(values, out.capacity());
-            }
-            record = match self.rest.advance() {
-                Some(next) => next,
-                None => return Ok(false),
-            };
-            self.read_time = record.timestamp();
-            if let Err(error) = sessions.decode(&mut record) {
-                return Err(locate(error, &record, self.position_name));
-            }
-            if self.ahead.see(record.timestamp()) > reach.limit || out.len() >= reach.full {
-                self.next = Some(record);
+        out.push(record);
+        if let Some(session) = &mut unlocked(&mut self.sessions).value {
+            session.hand_out(values, out.capacity());
+        }
+        while self.decode_next(out, values)? {
+            if self.level() > reach.limit || out.len() > reach.full {
+                self.hold(out, values);
                 return Ok(true);
             }
         }
+        Ok(false)
     }
 
     /// The server's timestamp of the next record, or of the last once all are handed out.
@@ -128,6 +140,11 @@ impl Typed {
     }
 }
 
+#[inline]
+fn unlocked(sessions: &mut Mutex<Sessions>) -> &mut Sessions {
+    sessions.get_mut().unwrap_or_else(PoisonError::into_inner)
+}
+
 #[cold]
 fn locate(error: Error, record: &Record, position_name: &str) -> Error {
     match record.position() {
@@ -137,28 +154,28 @@ fn locate(error: Error, record: &Record, position_name: &str) -> Error {
 }
 
 impl Sessions {
-    /// Gives `record` its event time, and has its value held.
+    /// Gives `record` its event time, and adds its value to `values`.
     #[inline]
-    fn decode(&mut self, record: &mut Record) -> Result<()> {
+    fn decode(&mut self, record: &mut Record, values: &mut Values) -> Result<()> {
         if let Some(session) = &mut self.time {
             match session.time(record) {
                 Ok(time) => record.set_timestamp(time),
-                Err(error) => return self.reject(record, error),
+                Err(error) => return self.reject(record, error, values),
             }
         }
         if let Some(session) = &mut self.value {
-            let time = session.decode(record)?;
+            let time = session.decode(record, values)?;
             record.set_timestamp(time);
         }
         Ok(())
     }
 
     #[cold]
-    fn reject(&mut self, record: &mut Record, error: Error) -> Result<()> {
+    fn reject(&mut self, record: &mut Record, error: Error, values: &mut Values) -> Result<()> {
         let Some(session) = &mut self.value else {
             return Err(error);
         };
-        session.reject(record, error)?;
+        session.reject(record, error, values)?;
         record.set_timestamp(None);
         Ok(())
     }
@@ -195,21 +212,21 @@ impl Waiting {
         }
     }
 
-    /// Counts the record that was given last as handed out, and gives the one after it.
+    /// Counts the record that was given last as handed out, and adds the one after it to `out`.
     #[inline]
-    fn advance(&mut self) -> Option<Record> {
+    fn advance<'a>(&mut self, out: &'a mut Vec<Record>) -> Option<&'a mut Record> {
         match self {
             Self::Listed { records, given, .. } => {
                 *given += 1;
-                records.next()
+                out.push(records.next()?);
             }
-            Self::Segments { segments, split } => loop {
-                if let Some(record) = segments.front_mut()?.advance(split) {
-                    return Some(record);
+            Self::Segments { segments, split } => {
+                while !segments.front_mut()?.advance(split, out) {
+                    segments.pop_front();
                 }
-                segments.pop_front();
-            },
+            }
         }
+        out.last_mut()
     }
 
     fn position(&self) -> Option<serde_json::Result<Value>> {
