@@ -85,8 +85,17 @@ impl<'a> Input<'a> {
         }
     }
 
-    #[inline]
+    /// Most lengths, counts and indexes take one byte.
+    #[inline(always)]
     pub(super) fn long(&mut self) -> Result<i64> {
+        if let [byte @ 0..0x80, rest @ ..] = self.rest {
+            self.rest = rest;
+            return Ok(from_zigzag(u64::from(*byte)));
+        }
+        self.long_of_any_length()
+    }
+
+    fn long_of_any_length(&mut self) -> Result<i64> {
         const LONGEST: usize = 10;
         let rest = self.rest;
         let mut zigzag = 0_u64;
@@ -97,7 +106,7 @@ impl<'a> Input<'a> {
                     break;
                 }
                 self.rest = &rest[index + 1..];
-                return Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
+                return Ok(from_zigzag(zigzag));
             }
         }
         if rest.len() < LONGEST {
@@ -132,7 +141,7 @@ impl<'a> Input<'a> {
         Ok(bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn bytes(&mut self) -> Result<&'a [u8]> {
         let length = self.length()?;
         let (bytes, rest) = self.rest.split_at(length);
@@ -142,7 +151,16 @@ impl<'a> Input<'a> {
 
     #[inline]
     pub(super) fn string(&mut self) -> Result<&'a str> {
-        str::from_utf8(self.bytes()?).map_err(|_| bad("a string isn't UTF-8"))
+        str::from_utf8(self.bytes()?).map_err(|_| not_utf8())
+    }
+
+    #[inline(always)]
+    pub(super) fn skip_string(&mut self) -> Result<()> {
+        let bytes = self.bytes()?;
+        if bytes.is_ascii() || str::from_utf8(bytes).is_ok() {
+            return Ok(());
+        }
+        Err(not_utf8())
     }
 
     /// The one of `choices`, a union's branches or an enum's symbols, whose index is next.
@@ -161,7 +179,7 @@ impl<'a> Input<'a> {
     }
 
     /// A count of bytes, which must all be there.
-    #[inline]
+    #[inline(always)]
     fn length(&mut self) -> Result<usize> {
         let claimed = self.long()?;
         match usize::try_from(claimed) {
@@ -185,6 +203,16 @@ impl<'a> Input<'a> {
              are left"
         ))
     }
+}
+
+#[inline]
+fn from_zigzag(zigzag: u64) -> i64 {
+    (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)
+}
+
+#[cold]
+fn not_utf8() -> Error {
+    bad("a string isn't UTF-8")
 }
 
 #[cold]

@@ -4,13 +4,15 @@ use connector_base::{Result, Timestamp, config::TimeFormat};
 
 use super::{
     binary::{Blocks, Input},
-    types::{Avro, RecordType, Type},
+    types::{Avro, Field, RecordType, Type, TypeId},
 };
 use crate::fault::in_field;
 
 impl Avro {
     /// Passes one value, and refuses it if it can't be read.
-    #[inline]
+    ///
+    /// It is part of each loop over fields or items, so only a value with parts costs a call.
+    #[inline(always)]
     pub(super) fn skip(&self, value_type: &Type, input: &mut Input<'_>) -> Result<()> {
         match value_type {
             Type::Null => input.empty_value(),
@@ -20,14 +22,18 @@ impl Avro {
             Type::Float => input.float().map(drop),
             Type::Double => input.double().map(drop),
             Type::Bytes(_) => input.bytes().map(drop),
-            Type::String => input.string().map(drop),
+            Type::String => input.skip_string(),
             Type::Fixed(fixed) => input.fixed(fixed.size).map(drop),
             Type::Enum(symbols) => input.choice(&symbols.symbols).map(drop),
-            Type::Union(branches) => self.skip(self.get(*input.choice(branches)?), input),
+            Type::Union(branches) => self.skip_union(branches, input),
             Type::Array(items) => self.skip_items(self.get(*items), false, input),
             Type::Map(values) => self.skip_items(self.get(*values), true, input),
             Type::Record(record) => self.skip_record(record, input),
         }
+    }
+
+    fn skip_union(&self, branches: &[TypeId], input: &mut Input<'_>) -> Result<()> {
+        self.skip(self.get(*input.choice(branches)?), input)
     }
 
     fn skip_items(&self, items: &Type, have_keys: bool, input: &mut Input<'_>) -> Result<()> {
@@ -35,7 +41,7 @@ impl Avro {
         let mut blocks = Blocks::default();
         while blocks.has_next(input)? {
             if have_keys {
-                input.string()?;
+                input.skip_string()?;
             }
             self.skip(items, input)?;
         }
@@ -45,11 +51,16 @@ impl Avro {
 
     fn skip_record(&self, record: &RecordType, input: &mut Input<'_>) -> Result<()> {
         input.enter_record(record.fields.len())?;
-        for field in &record.fields {
+        self.skip_fields(&record.fields, input)?;
+        input.leave();
+        Ok(())
+    }
+
+    fn skip_fields(&self, fields: &[Field], input: &mut Input<'_>) -> Result<()> {
+        for field in fields {
             self.skip(self.get(field.type_id), input)
                 .map_err(|error| in_field(error, &field.name.own))?;
         }
-        input.leave();
         Ok(())
     }
 
@@ -110,18 +121,17 @@ impl Avro {
         input: &mut Input<'_>,
     ) -> Result<Option<Timestamp>> {
         let (wanted, rest) = path.split_once('.').unwrap_or((path, ""));
-        let mut time = None;
-        input.enter_record(record.fields.len())?;
-        for field in &record.fields {
-            let field_type = self.get(field.type_id);
-            let name_field = |error| in_field(error, &field.name.own);
-            if field.name.own == wanted {
-                let found = self.find_time(field_type, rest, format, input);
-                time = found.map_err(name_field)?;
-            } else {
-                self.skip(field_type, input).map_err(name_field)?;
-            }
-        }
+        let fields = &record.fields;
+        let Some(place) = fields.iter().position(|field| field.name.own == wanted) else {
+            self.skip_record(record, input)?;
+            return Ok(None);
+        };
+        input.enter_record(fields.len())?;
+        self.skip_fields(&fields[..place], input)?;
+        let time = self
+            .find_time(self.get(fields[place].type_id), rest, format, input)
+            .map_err(|error| in_field(error, wanted))?;
+        self.skip_fields(&fields[place + 1..], input)?;
         input.leave();
         Ok(time)
     }

@@ -175,6 +175,7 @@ impl Decoder for Checked {
         self.schemas.load(records).await
     }
 
+    #[inline]
     fn decode(
         &self,
         fetched: &mut FetchedSchemas,
