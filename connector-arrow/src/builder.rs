@@ -192,7 +192,7 @@ impl Builder {
     }
 
     /// For text, which must be UTF-8, or for binary of any or a fixed length.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_bytes(&mut self, bytes: &[u8]) {
         match &mut self.values {
             Values::Bytes { offsets, data } => {
@@ -253,6 +253,32 @@ impl Builder {
             wrong_type()
         };
         offsets.push(items.len() as i32);
+    }
+
+    /// Adds the columns that have no parts to `leaves`, in the order of Parquet's columns.
+    pub(crate) fn add_leaves<'a>(&'a self, leaves: &mut Vec<&'a Self>) {
+        match &self.values {
+            Values::List { items, .. } => items.add_leaves(leaves),
+            Values::Struct(fields) => {
+                for field in fields {
+                    field.add_leaves(leaves);
+                }
+            }
+            _ => leaves.push(self),
+        }
+    }
+
+    /// The bytes of up to `most` numbers or texts. A column of another kind gives none.
+    pub(crate) fn first_values(&self, most: usize) -> Vec<&[u8]> {
+        match &self.values {
+            Values::Fixed { width, data } => data.chunks(*width).take(most).collect(),
+            Values::Bytes { offsets, data } => {
+                let ends = offsets.windows(2).take(most);
+                ends.map(|ends| &data[ends[0] as usize..ends[1] as usize])
+                    .collect()
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// Takes back all but the first `rows`, and any part of a row.

@@ -1,6 +1,6 @@
 //! Parquet as a format of rolling files.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use connector_base::{ByteSize, Error, ErrorKind, Record, Result, async_trait};
 use connector_file::{FileEncoder, RollingFormat};
@@ -8,13 +8,13 @@ use parquet::{
     arrow::{ArrowSchemaConverter, ArrowWriter, arrow_writer::ArrowWriterOptions},
     basic::{self, ZstdLevel},
     file::{
-        metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataWriter},
-        properties::{DEFAULT_CREATED_BY, EnabledStatistics, WriterProperties},
+        metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataWriter, RowGroupMetaData},
+        properties::DEFAULT_CREATED_BY,
     },
     schema::types::SchemaDescPtr,
 };
 
-use crate::{Columns, rows::Rows};
+use crate::{Columns, encoding, rows::Rows};
 
 /// Rows go to Parquet's encoders in batches that are still in the processor's cache.
 const BATCH_ROWS: usize = 4096;
@@ -35,9 +35,21 @@ pub enum Compression {
     None,
 }
 
+impl Compression {
+    fn codec(self) -> basic::Compression {
+        match self {
+            Self::Snappy => basic::Compression::SNAPPY,
+            Self::Zstd => basic::Compression::ZSTD(ZstdLevel::default()),
+            Self::None => basic::Compression::UNCOMPRESSED,
+        }
+    }
+}
+
 /// Parquet, as the [format](crate::RollingSink::format) of a [`RollingSink`](crate::RollingSink).
 ///
 /// Each version of a schema gets files of its own. A file gets a new row group at each checkpoint.
+/// A column has a dictionary, unless the file's first thousands of rows show that it rarely repeats.
+/// Each row group has the least and greatest value of every column that is not in a list or a map.
 #[derive(Debug, Clone)]
 pub struct Parquet {
     columns: Columns,
@@ -51,7 +63,7 @@ impl Parquet {
         Self {
             columns,
             compression: Compression::default(),
-            row_group_size: ByteSize::mib(16),
+            row_group_size: ByteSize::mib(8),
         }
     }
 
@@ -63,25 +75,11 @@ impl Parquet {
     }
 
     /// Ends a row group once it takes this much memory, in which it is held compressed. The sink's
-    /// [memory](crate::RollingSink::memory) may end it sooner. Default: 16 MiB.
+    /// [memory](crate::RollingSink::memory) may end it sooner. Default: 8 MiB.
     #[must_use]
     pub fn row_group_size(mut self, size: ByteSize) -> Self {
         self.row_group_size = size;
         self
-    }
-
-    fn properties(&self) -> WriterProperties {
-        let compression = match self.compression {
-            Compression::Snappy => basic::Compression::SNAPPY,
-            Compression::Zstd => basic::Compression::ZSTD(ZstdLevel::default()),
-            Compression::None => basic::Compression::UNCOMPRESSED,
-        };
-        // The writer gives the index of pages only when it is closed, and a trailer is needed sooner.
-        WriterProperties::builder()
-            .set_compression(compression)
-            .set_statistics_enabled(EnabledStatistics::Chunk)
-            .set_offset_index_disabled(true)
-            .build()
     }
 }
 
@@ -100,15 +98,11 @@ impl RollingFormat for Parquet {
         let schema = ArrowSchemaConverter::new()
             .convert(rows.schema())
             .map_err(failed)?;
-        let options = ArrowWriterOptions::new()
-            .with_properties(self.properties())
-            .with_parquet_schema(schema.clone())
-            .with_skip_arrow_metadata(true);
-        let writer = ArrowWriter::try_new_with_options(Vec::new(), rows.schema().clone(), options);
         Ok(Box::new(Encoder {
             rows,
-            writer: writer.map_err(failed)?,
+            writer: None,
             schema: Arc::new(schema),
+            compression: self.compression,
             row_group_size: self.row_group_size,
             row_group_length: 0,
         }))
@@ -117,27 +111,56 @@ impl RollingFormat for Parquet {
 
 struct Encoder {
     rows: Rows,
-    /// It is never closed. Its output is taken as it comes, and the footer is made here.
-    writer: ArrowWriter<Vec<u8>>,
+    /// It is made for the first batch of rows, which decides the columns' encodings. It is never
+    /// closed: its output is taken as it comes, and the footer is made here.
+    writer: Option<ArrowWriter<Vec<u8>>>,
     schema: SchemaDescPtr,
+    compression: Compression,
     row_group_size: ByteSize,
     /// About how long the row group in the writer will be.
     row_group_length: usize,
 }
 
 impl Encoder {
+    fn new_writer(&self) -> Result<ArrowWriter<Vec<u8>>> {
+        let codec = self.compression.codec();
+        let properties = encoding::properties(&self.schema, &self.rows.leaves(), codec);
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties)
+            .with_parquet_schema((*self.schema).clone())
+            .with_skip_arrow_metadata(true);
+        ArrowWriter::try_new_with_options(Vec::new(), self.rows.schema().clone(), options)
+            .map_err(failed)
+    }
+
     fn write_rows(&mut self, ends_row_group: bool, output: &mut Vec<u8>) -> Result<()> {
+        let writer = match &mut self.writer {
+            Some(writer) => writer,
+            None => self.writer.insert(self.new_writer()?),
+        };
         if self.rows.count() > 0 {
-            self.writer.write(&self.rows.finish()?).map_err(failed)?;
+            writer.write(&self.rows.finish()?).map_err(failed)?;
         }
-        if ends_row_group || self.writer.memory_size() as u64 >= self.row_group_size.as_u64() {
-            self.writer.flush().map_err(failed)?;
+        if ends_row_group || writer.memory_size() as u64 >= self.row_group_size.as_u64() {
+            let length = writer.in_progress_size();
+            writer.inner_mut().reserve(length);
+            writer.flush().map_err(failed)?;
         }
-        self.row_group_length = self.writer.in_progress_size();
-        self.writer.sync()?;
-        let written = std::mem::take(self.writer.inner_mut());
-        output.extend_from_slice(&written);
+        self.row_group_length = writer.in_progress_size();
+        writer.sync()?;
+        let written = mem::take(writer.inner_mut());
+        // A row group is large, so it is copied only if other bytes wait before it.
+        if output.is_empty() {
+            *output = written;
+        } else {
+            output.extend_from_slice(&written);
+        }
         Ok(())
+    }
+
+    fn row_groups(&self) -> &[RowGroupMetaData] {
+        let writer = self.writer.as_ref();
+        writer.map_or(&[], ArrowWriter::flushed_row_groups)
     }
 }
 
@@ -159,7 +182,7 @@ impl FileEncoder for Encoder {
     }
 
     fn trailer(&self) -> Result<Vec<u8>> {
-        let row_groups = self.writer.flushed_row_groups().to_vec();
+        let row_groups = self.row_groups().to_vec();
         let rows = row_groups.iter().map(|group| group.num_rows()).sum();
         let created_by = Some(DEFAULT_CREATED_BY.to_owned());
         let file = FileMetaData::new(1, rows, created_by, None, self.schema.clone(), None);
@@ -177,8 +200,9 @@ impl FileEncoder for Encoder {
     }
 
     fn memory(&self) -> usize {
-        let chunks = self.writer.flushed_row_groups().len() * self.schema.num_columns();
-        self.rows.memory() + self.writer.memory_size() + chunks * CHUNK_METADATA
+        let chunks = self.row_groups().len() * self.schema.num_columns();
+        let row_group = self.writer.as_ref().map_or(0, ArrowWriter::memory_size);
+        self.rows.memory() + row_group + chunks * CHUNK_METADATA
     }
 }
 

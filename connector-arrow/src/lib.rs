@@ -35,6 +35,7 @@
 
 mod builder;
 mod columns;
+mod encoding;
 mod file;
 mod origin;
 mod reader;

@@ -100,6 +100,15 @@ impl Rows {
         self.count
     }
 
+    /// The columns that have no parts, in the order of Parquet's columns.
+    pub(crate) fn leaves(&self) -> Vec<&Builder> {
+        let mut leaves = Vec::new();
+        for column in &self.columns {
+            column.add_leaves(&mut leaves);
+        }
+        leaves
+    }
+
     /// About what the rows take in memory.
     pub(crate) fn size(&self) -> usize {
         self.size

@@ -21,6 +21,7 @@ use parquet::{
     arrow::ArrowWriter,
     basic::Compression,
     file::properties::{EnabledStatistics, WriterProperties},
+    schema::types::ColumnPath,
 };
 use serde::{Deserialize, Serialize};
 
@@ -69,6 +70,21 @@ pub fn ours(workload: &Workload, folder: &Path, has_time_field: bool) -> Run {
     })
 }
 
+/// The settings that our sink arrives at for these orders.
+fn properties() -> WriterProperties {
+    let mut properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_data_page_size_limit(64 << 10)
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_offset_index_disabled(true)
+        .set_dictionary_enabled(false);
+    for column in ["state", "coupon", "address.city"] {
+        let path = ColumnPath::new(column.split('.').map(str::to_owned).collect());
+        properties = properties.set_column_dictionary_enabled(path, true);
+    }
+    properties.build()
+}
+
 /// `arrow-avro` and `parquet` alone, with our settings for Parquet, from memory to one unsynced file.
 pub fn bare(workload: &Workload, folder: &Path) -> Run {
     let mut framed = Vec::new();
@@ -82,14 +98,9 @@ pub fn bare(workload: &Workload, folder: &Path) -> Run {
         .unwrap();
     let settings = ReaderBuilder::new().with_writer_schema_store(schemas);
     let mut decoder = settings.with_batch_size(4096).build_decoder().unwrap();
-    let properties = WriterProperties::builder()
-        .set_compression(Compression::SNAPPY)
-        .set_statistics_enabled(EnabledStatistics::Chunk)
-        .set_offset_index_disabled(true)
-        .build();
     measure(|| {
         let file = File::create(folder.join("bare.parquet")).unwrap();
-        let mut writer = ArrowWriter::try_new(file, decoder.schema(), Some(properties)).unwrap();
+        let mut writer = ArrowWriter::try_new(file, decoder.schema(), Some(properties())).unwrap();
         let mut rest = &framed[..];
         while !rest.is_empty() {
             rest = &rest[decoder.decode(rest).unwrap()..];

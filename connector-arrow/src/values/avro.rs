@@ -99,32 +99,22 @@ impl<'a> Input<'a, '_> {
         Ok(())
     }
 
-    /// The commonest shapes are dealt with here, within the loop over a record's fields.
+    /// The commonest shapes are dealt with here, within the loop over a record's fields or a list's
+    /// items. Each other shape costs a call.
     #[inline(always)]
-    fn value(&mut self, shape: &Shape, column: &mut Builder) -> Result<()> {
+    fn value(&mut self, mut shape: &Shape, column: &mut Builder) -> Result<()> {
+        if let Shape::Optional { null, value } = shape {
+            if self.branch(*null, 1)?.is_none() {
+                column.push_null();
+                return Ok(());
+            }
+            shape = value;
+        }
         match shape {
             Shape::Long(_) => column.push_number(self.long()?),
             Shape::Int(_) => column.push_number(self.int()?),
             Shape::String => column.push_bytes(self.text()?),
             Shape::Double => column.push_number(f64::from_le_bytes(self.array()?)),
-            _ => return self.other_value(shape, column),
-        }
-        Ok(())
-    }
-
-    fn other_value(&mut self, shape: &Shape, column: &mut Builder) -> Result<()> {
-        match shape {
-            Shape::Long(_) | Shape::Int(_) | Shape::String | Shape::Double => {
-                unreachable!("`value` deals with these")
-            }
-            Shape::Null => column.push_null(),
-            Shape::Boolean => match self.array::<1>()? {
-                [flag @ (0 | 1)] => column.push_flag(flag == 1),
-                [other] => return Err(invalid(format!("{other} is not a boolean"))),
-            },
-            Shape::Float => column.push_number(f32::from_le_bytes(self.array()?)),
-            Shape::Bytes => column.push_bytes(self.bytes()?),
-            Shape::Fixed(size) => column.push_bytes(self.take(*size)?),
             Shape::Enum(symbols) => {
                 let symbol = &symbols[self.index(symbols.len(), "symbol")?];
                 self.allowance.spend(symbol.len())?;
@@ -139,6 +129,33 @@ impl<'a> Input<'a, '_> {
                 };
                 push_decimal(bytes, *precision, column)?;
             }
+            Shape::Array(item) => self.list(item, column)?,
+            Shape::Record(members) => self.members(members, column.fields())?,
+            _ => self.rare_value(shape, column)?,
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn rare_value(&mut self, shape: &Shape, column: &mut Builder) -> Result<()> {
+        match shape {
+            Shape::Long(_)
+            | Shape::Int(_)
+            | Shape::String
+            | Shape::Double
+            | Shape::Enum(_)
+            | Shape::Decimal { .. }
+            | Shape::Array(_)
+            | Shape::Record(_)
+            | Shape::Optional { .. } => self.value(shape, column)?,
+            Shape::Null => column.push_null(),
+            Shape::Boolean => match self.array::<1>()? {
+                [flag @ (0 | 1)] => column.push_flag(flag == 1),
+                [other] => return Err(invalid(format!("{other} is not a boolean"))),
+            },
+            Shape::Float => column.push_number(f32::from_le_bytes(self.array()?)),
+            Shape::Bytes => column.push_bytes(self.bytes()?),
+            Shape::Fixed(size) => column.push_bytes(self.take(*size)?),
             Shape::BigDecimal => column.push_bytes(self.big_decimal()?.as_bytes()),
             Shape::Uuid => column.push_bytes(uuid(self.array()?).as_bytes()),
             Shape::Duration => {
@@ -146,14 +163,8 @@ impl<'a> Input<'a, '_> {
                     part.push_number(i64::from(u32::from_le_bytes(self.array()?)));
                 }
             }
-            Shape::Array(item) => self.items(column, |input, next| input.value(item, next))?,
             Shape::Map(value) => self.map(value, column)?,
-            Shape::Record(members) => self.members(members, column.fields())?,
             Shape::EmptyRecord => column.push_flag(true),
-            Shape::Optional { null, value } => match self.branch(*null, 1)? {
-                Some(_) => self.value(value, column)?,
-                None => column.push_null(),
-            },
             Shape::Union { null, branches } => {
                 let Some(chosen) = self.branch(*null, branches.len())? else {
                     column.push_null();
@@ -172,7 +183,7 @@ impl<'a> Input<'a, '_> {
     }
 
     /// Which of the `count` branches beside null a union has, or `None` for null.
-    #[inline]
+    #[inline(always)]
     fn branch(&mut self, null: Option<usize>, count: usize) -> Result<Option<usize>> {
         let index = self.index(count + usize::from(null.is_some()), "branch")?;
         Ok(match null {
@@ -205,6 +216,11 @@ impl<'a> Input<'a, '_> {
                 return Err(invalid("a block of items has another size than it claims"));
             }
         }
+    }
+
+    #[inline(never)]
+    fn list(&mut self, item: &Shape, column: &mut Builder) -> Result<()> {
+        self.items(column, |input, next| input.value(item, next))
     }
 
     fn map(&mut self, value: &Shape, column: &mut Builder) -> Result<()> {
@@ -241,8 +257,17 @@ impl<'a> Input<'a, '_> {
         Ok(format!("{unscaled}E{exponent}"))
     }
 
-    #[inline]
+    /// Most lengths, counts and indexes take one byte.
+    #[inline(always)]
     fn long(&mut self) -> Result<i64> {
+        if let [byte @ 0..0x80, rest @ ..] = self.rest {
+            self.rest = rest;
+            return Ok(from_zigzag(u64::from(*byte)));
+        }
+        self.long_of_any_length()
+    }
+
+    fn long_of_any_length(&mut self) -> Result<i64> {
         let mut zigzag = 0_u64;
         for (index, byte) in self.rest.iter().take(10).enumerate() {
             zigzag |= u64::from(byte & 0x7f) << (7 * index);
@@ -251,7 +276,7 @@ impl<'a> Input<'a, '_> {
                     break;
                 }
                 self.rest = &self.rest[index + 1..];
-                return Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
+                return Ok(from_zigzag(zigzag));
             }
         }
         if self.rest.len() < 10 {
@@ -267,7 +292,7 @@ impl<'a> Input<'a, '_> {
     }
 
     /// An index below `count`.
-    #[inline]
+    #[inline(always)]
     fn index(&mut self, count: usize, what: &str) -> Result<usize> {
         let index = self.long()?;
         match usize::try_from(index) {
@@ -288,7 +313,7 @@ impl<'a> Input<'a, '_> {
         Ok(*bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn bytes(&mut self) -> Result<&'a [u8]> {
         let claimed = self.long()?;
         match usize::try_from(claimed) {
@@ -300,7 +325,7 @@ impl<'a> Input<'a, '_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn text(&mut self) -> Result<&'a [u8]> {
         let bytes = self.bytes()?;
         if bytes.is_ascii() || str::from_utf8(bytes).is_ok() {
@@ -308,6 +333,11 @@ impl<'a> Input<'a, '_> {
         }
         Err(invalid("a string is not UTF-8"))
     }
+}
+
+#[inline]
+fn from_zigzag(zigzag: u64) -> i64 {
+    (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)
 }
 
 #[cold]
@@ -319,7 +349,7 @@ fn cut_short() -> Error {
 fn push_decimal(bytes: &[u8], precision: u8, column: &mut Builder) -> Result<()> {
     let too_long = || invalid(format!("a decimal has more than its {precision} digits"));
     if is_narrow(precision) {
-        let number = sign_extend(bytes).map(i128::from_be_bytes);
+        let number = narrow_number(bytes);
         let fits = |number: &i128| Decimal128Type::is_valid_decimal_precision(*number, precision);
         column.push_number(number.filter(fits).ok_or_else(too_long)?);
     } else {
@@ -328,6 +358,21 @@ fn push_decimal(bytes: &[u8], precision: u8, column: &mut Builder) -> Result<()>
         column.push_number(number.filter(fits).ok_or_else(too_long)?);
     }
     Ok(())
+}
+
+/// A big-endian number in two's complement, if it fits. Most are short enough for a register.
+#[inline]
+fn narrow_number(bytes: &[u8]) -> Option<i128> {
+    match bytes {
+        [first, rest @ ..] if bytes.len() <= size_of::<i64>() => {
+            let mut number = i64::from(first.cast_signed());
+            for byte in rest {
+                number = number << 8 | i64::from(*byte);
+            }
+            Some(number.into())
+        }
+        _ => sign_extend(bytes).map(i128::from_be_bytes),
+    }
 }
 
 /// A big-endian number in two's complement as `N` bytes, if it fits.

@@ -83,6 +83,18 @@ async fn logical_types_keep_their_meaning() {
             json!(-1.5),
         ),
         (
+            decimal(19, 0),
+            bytes(i64::MIN.to_be_bytes()),
+            DataType::Decimal128(19, 0),
+            json!(i64::MIN),
+        ),
+        (
+            decimal(20, 0),
+            bytes([0, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff]),
+            DataType::Decimal128(20, 0),
+            json!(u64::MAX),
+        ),
+        (
             decimal(50, 1),
             bytes([0x00, 0xff]),
             DataType::Decimal256(50, 1),
