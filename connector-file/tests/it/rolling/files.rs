@@ -3,6 +3,7 @@
 use std::{
     fs,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use connector_base::{ByteSize, ErrorKind, Pipeline, Producer, Record};
@@ -29,6 +30,20 @@ async fn a_file_that_is_full_appears_only_once_its_checkpoint_is_stored() {
         assert_eq!(lake.texts(), ["a\nb\n", "c\nd\n", "e\nf\n", "g\n"]);
         assert_eq!(lake.unfinished(), [""; 0]);
     }
+}
+
+#[tokio::test]
+async fn a_file_that_two_states_name_may_be_taken_away_once_the_first_is_published() {
+    let lake = Lake::folder();
+    let producer = start(&lake.sink().roll_age(Duration::ZERO), None).await;
+    send_lines(&producer, &["a"]).await;
+    let first = store(&producer).await;
+    send_lines(&producer, &["b"]).await;
+    let second = store(&producer).await;
+    producer.publish(&first).await.unwrap();
+    lake.published().keys().for_each(|name| lake.remove(name));
+    producer.publish(&second).await.unwrap();
+    assert_eq!(lake.texts(), ["b\n"]);
 }
 
 #[tokio::test]

@@ -63,6 +63,36 @@ async fn a_bucket_is_marked_when_the_watermark_passes_it_and_late_records_are_st
 }
 
 #[tokio::test]
+async fn a_bucket_whose_file_cannot_be_published_gets_no_marker() {
+    for lake in Lake::each() {
+        let producer = start(&lake.sink().bucket(HOURLY), None).await;
+        send(&producer, [at(0, "a")]).await;
+        let watermark = Timestamp::from_millis(HOUR);
+        producer.send_watermark(watermark).await.unwrap();
+        let state = store(&producer).await;
+        lake.remove_unfinished();
+        producer.publish(&state).await.unwrap_err();
+        assert!(lake.complete().is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_late_record_does_not_write_the_marker_again() {
+    let lake = Lake::folder();
+    let producer = start(&lake.sink().bucket(HOURLY), None).await;
+    send(&producer, [at(0, "a")]).await;
+    let watermark = Timestamp::from_millis(HOUR);
+    producer.send_watermark(watermark).await.unwrap();
+    checkpoint(&producer).await;
+    let marker = format!("{FIRST_HOUR}/_SUCCESS");
+    lake.replace(&marker, "seen");
+    send(&producer, [at(1, "late")]).await;
+    checkpoint(&producer).await;
+    assert_eq!(lake.texts(), ["a\n", "late\n"]);
+    assert_eq!(lake.read(&marker), "seen");
+}
+
+#[tokio::test]
 async fn a_short_input_marks_the_buckets_that_it_has_passed_and_leaves_the_last_to_a_later_run() {
     let lake = Lake::folder();
     let folder = tempfile::tempdir().unwrap();

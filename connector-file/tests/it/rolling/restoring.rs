@@ -105,6 +105,23 @@ async fn staged_files_that_were_removed_are_a_loss() {
 }
 
 #[tokio::test]
+async fn another_file_in_the_place_of_a_lost_one_is_not_taken_for_it() {
+    let lake = Lake::folder();
+    let sink = lake.sink().roll_age(Duration::ZERO);
+    let producer = start(&sink, None).await;
+    send_lines(&producer, &["a", "b"]).await;
+    let state = store(&producer).await;
+    drop(producer);
+    let staged = lake.unfinished().remove(0);
+    lake.remove(&staged);
+    let name = staged[1..].strip_suffix(".unfinished").unwrap();
+    lake.replace(name, "a\n");
+    let error = try_start(&sink, Some(&state)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::DataLoss);
+    assert!(error.to_string().contains("should have 4"), "{error}");
+}
+
+#[tokio::test]
 async fn a_copy_that_was_taken_over_publishes_no_more() {
     let lake = Lake::folder();
     let sink = lake.sink().roll_age(Duration::ZERO);
