@@ -1,6 +1,6 @@
 //! Finds the positions that a seek moves files to.
 
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 
 use connector_base::{
     Error, ErrorKind, Result, Start, config,
@@ -21,7 +21,27 @@ pub(super) fn seek(
     splits: &[Split<FileSource>],
     target: &SeekTarget,
 ) -> Result<Vec<Split<FileSource>>> {
-    // How many lines are passed over. `None` is all.
+    let passed = lines_to_pass(target)?;
+    let mut moved = Vec::new();
+    for split in splits {
+        let Some((entry, details)) = find(found, split) else {
+            tracing::warn!("{} is gone, so it isn't moved", split.name());
+            continue;
+        };
+        let Some(identity) = &entry.identity else {
+            return Err(refuse("a pipe can't be moved by a seek"));
+        };
+        let position = FileText::open(&entry.path, identity)
+            .and_then(|text| after_lines(text, passed, is_being_written))
+            .map_err(|cause| io_error("read", &entry.path, cause))?;
+        check_reached(position, passed)?;
+        moved.push(Split::new(split.name(), details, position));
+    }
+    Ok(moved)
+}
+
+/// How many lines `target` passes over. `None` is all.
+pub(super) fn lines_to_pass(target: &SeekTarget) -> Result<Option<u64>> {
     let passed = match target {
         SeekTarget::Start(Start::Earliest) => Some(0),
         SeekTarget::Start(Start::Latest) => None,
@@ -36,29 +56,20 @@ pub(super) fn seek(
             Some(passed.ok_or_else(|| refuse("line 0 doesn't exist: lines count from 1"))?)
         }
     };
-    let mut moved = Vec::new();
-    for split in splits {
-        let Some((entry, details)) = find(found, split) else {
-            tracing::warn!("{} is gone, so it isn't moved", split.name());
-            continue;
-        };
-        let Some(identity) = &entry.identity else {
-            return Err(refuse("a pipe can't be moved by a seek"));
-        };
-        let position = FileText::open(&entry.path, identity)
-            .and_then(|text| after_lines(text, passed))
-            .map_err(|cause| io_error("read", &entry.path, cause))?;
-        if let Some(passed) = passed.filter(|passed| position.line() < *passed) {
-            let message = format!(
-                "line {} doesn't exist: give one from 1 to {}, which is the end",
-                passed + 1,
-                position.line() + 1
-            );
-            return Err(Error::new(ErrorKind::NotFound, message));
-        }
-        moved.push(Split::new(split.name(), details, position));
+    Ok(passed)
+}
+
+/// Refuses a `position` that is short of the lines that were to be `passed`.
+pub(super) fn check_reached(position: FilePosition, passed: Option<u64>) -> Result<()> {
+    if let Some(passed) = passed.filter(|passed| position.line() < *passed) {
+        let message = format!(
+            "line {} doesn't exist: give one from 1 to {}, which is the end",
+            passed + 1,
+            position.line() + 1
+        );
+        return Err(Error::new(ErrorKind::NotFound, message));
     }
-    Ok(moved)
+    Ok(())
 }
 
 /// The split's own file under any name, or else the file that now has its name.
@@ -81,7 +92,11 @@ fn find<'a>(found: &'a FoundFiles, split: &Split<FileSource>) -> Option<(&'a Ent
 /// The position after the first `count` lines of `text`, or at its end if it has fewer.
 ///
 /// With no `count` it passes all lines but one that is still being written, which would be torn.
-fn after_lines(text: FileText, count: Option<u64>) -> io::Result<FilePosition> {
+pub(super) fn after_lines<T: Read>(
+    text: T,
+    count: Option<u64>,
+    is_being_written: impl FnOnce(&mut T) -> io::Result<bool>,
+) -> io::Result<FilePosition> {
     let mut text = BufReader::new(text);
     let mut position = FilePosition::default();
     let mut line_start = position;

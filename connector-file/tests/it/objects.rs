@@ -1,11 +1,14 @@
 //! S3 as a source.
 
+use std::time::Duration;
+
 use connector_base::{
-    ByteSize, ErrorKind, Pipeline, S3Prefix, Secret, SourceReader, Watermarks,
-    source::{ReaderBuilder, Snapshot},
+    ByteSize, ErrorKind, Pipeline, S3Prefix, Secret, SourceReader, Start, Watermarks,
+    checkpoint::{Checkpoints, Seek},
+    source::{ReaderBuilder, SeekTarget, Snapshot},
 };
 use connector_file::{FileSource, Format, S3Source};
-use connector_testing::{SeaweedFs, eventually, in_time};
+use connector_testing::{MemoryStream, SeaweedFs, eventually, in_time};
 
 use crate::{
     describe, drain, gzip,
@@ -215,6 +218,47 @@ async fn a_job_does_not_read_its_own_rolling_files() {
         error.to_string().contains("both read and written"),
         "{error:#}"
     );
+}
+
+#[tokio::test]
+async fn a_seek_moves_plain_and_compressed_objects_to_a_line_or_either_end() {
+    let lake = Lake::s3();
+    put(&lake, "packed", gzip(b"1\n2\n3\n")).await;
+    put(&lake, "plain", "\u{feff}4\n\n5\r\n6").await;
+    let folder = tempfile::tempdir().unwrap();
+    let output = MemoryStream::new(1);
+    let run = async || {
+        let before = output.records()[0].len();
+        let settings = Checkpoints::new(folder.path(), Duration::from_secs(600));
+        let pipeline = Pipeline::new(source_at(lake.location())).checkpoints(settings);
+        pipeline.run(output.sink()).await.unwrap();
+        let mut values = Vec::new();
+        for record in &output.records()[0][before..] {
+            values.extend_from_slice(record.value().unwrap());
+        }
+        values.sort_unstable();
+        String::from_utf8(values).unwrap()
+    };
+    let seek = || Seek::new(folder.path()).source("objects", source_at(lake.location()));
+    let line = |number: u64| SeekTarget::Position(number.to_string());
+    assert_eq!(run().await, "123456");
+
+    let within = seek().split("packed", line(3)).split("plain", line(3));
+    within.run().await.unwrap();
+    assert_eq!(run().await, "356");
+    seek().to(Start::Earliest).run().await.unwrap();
+    assert_eq!(run().await, "123456");
+
+    let error = seek().split("packed", line(5)).run().await.unwrap_err();
+    assert!(format!("{error:#}").contains("from 1 to 4"), "{error:#}");
+
+    // A seek is also a way past an object that was replaced.
+    put(&lake, "packed", gzip(b"7\n8\n")).await;
+    let outcome = seek().to(Start::Latest).run().await.unwrap();
+    assert_eq!(outcome.splits().len(), 2);
+    assert_eq!(run().await, "");
+    seek().split("packed", line(2)).run().await.unwrap();
+    assert_eq!(run().await, "8");
 }
 
 #[tokio::test]

@@ -49,7 +49,14 @@ pub async fn seek(args: SeekArgs) -> Result<(), Failure> {
         seek = match &source {
             _ if source.is_standard() => return usage("standard input can't be moved by a seek"),
             Endpoint::Path(path) => seek.source(name, FileSource::new(path)),
-            Endpoint::S3(_) => return usage("objects in S3 can't be moved by a seek"),
+            #[cfg(feature = "s3")]
+            Endpoint::S3(location) => {
+                seek.source(name, connector_file::S3Source::new(location.url()))
+            }
+            #[cfg(not(feature = "s3"))]
+            Endpoint::S3(_) => {
+                return usage("this build has no s3:// endpoints; build it with the feature `s3`");
+            }
             Endpoint::Stream(stream) => {
                 seek.source(name, copy::stream_source(stream, &reading, false)?)
             }

@@ -224,10 +224,36 @@ fn a_prefix_in_s3_is_read_like_a_folder_and_can_be_resumed() {
     assert_eq!(folder.run(&renamed).success(), texts[2]);
 
     let seek = format!("seek state {source} --to earliest");
-    folder.run(&seek).ends(2, &["can't be moved"]);
+    folder.run(&seek).success();
+    assert_eq!(
+        sorted(&folder.run(&copy).success()),
+        sorted(&texts.concat())
+    );
     folder
         .run(&format!("copy {source} - --line-limit 10"))
         .ends(1, &["--line-limit"]);
+}
+
+#[test]
+fn rolling_files_in_s3_are_not_replaced_after_a_kill_until_a_clean_stop() {
+    let (topic, written) = Topic::skewed(1, 10);
+    let folder = folder_with_s3();
+    let bucket = SeaweedFs::shared().create_bucket();
+    let archive = s3_url(&format!("{bucket}/archive/"));
+    let copy = |sink: &str| format!("copy {} {sink} --checkpoint-dir state", topic.url);
+    let running = folder.start(&format!("{} --checkpoint-interval 100ms", copy(&archive)));
+    eventually_blocking("the flag", || {
+        let keys = SeaweedFs::shared().keys(&bucket);
+        keys.iter().any(|key| key.ends_with("-unpublished"))
+    });
+    running.kill();
+
+    let changed = format!("{} --until latest --allow-changed-destination", copy("-"));
+    folder.run(&changed).ends(1, &["may not be published yet"]);
+    let resumed = format!("{} --until latest", copy(&archive));
+    folder.run(&resumed).success();
+    assert_eq!(folder.run(&changed).success(), "");
+    assert_eq!(folder.run(&format!("copy {archive} -")).success(), written);
 }
 
 #[test]

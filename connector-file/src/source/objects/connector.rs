@@ -10,11 +10,15 @@ use std::{
 
 use connector_base::{
     ByteSize, Error, ErrorKind, Identity, Result, S3Object, S3Prefix, Secret, Stop, async_trait,
-    source::{CursorReader, Discovery, Source, SourceClient, SourceContext, Split, SplitReader},
+    blocking::offload,
+    source::{
+        CursorReader, Discovery, SeekTarget, Source, SourceClient, SourceContext, Split,
+        SplitReader,
+    },
 };
 use serde::{Deserialize, Serialize};
 
-use super::cursor::Cursor;
+use super::{cursor::Cursor, seek};
 use crate::{
     FilePosition, FileSource, Format,
     source::{
@@ -38,6 +42,9 @@ const CONCURRENCY: usize = 16;
 ///
 /// Sixteen objects are fetched at once, in ranges of 8 KiB to 4 MiB. Each holds at most one range
 /// beside the reader's budget.
+///
+/// A [seek](connector_base::checkpoint::Seek) downloads each object up to its new position, unless
+/// that is its top, or its end which the job has reached already.
 #[derive(Debug, Clone)]
 pub struct S3Source {
     /// A wrong URL may hold a password.
@@ -105,7 +112,7 @@ impl S3Source {
 pub struct ObjectDetails(u64, Option<String>);
 
 impl ObjectDetails {
-    fn of(object: &S3Object) -> Self {
+    pub(super) fn of(object: &S3Object) -> Self {
         // Some stores quote the tag in one kind of reply and not in another.
         let etag = object.etag.as_deref().map(|tag| tag.trim_matches('"'));
         Self(object.size, etag.map(str::to_owned))
@@ -265,6 +272,17 @@ impl SourceClient<S3Source> for Client {
         Ok(splits
             .iter()
             .any(|split| self.is_unchanged(split) == Some(true)))
+    }
+
+    async fn seek(
+        &self,
+        splits: &[Split<S3Source>],
+        target: &SeekTarget,
+    ) -> Result<Vec<Split<S3Source>>> {
+        let connection = self.connection.clone();
+        let splits = splits.to_vec();
+        let target = target.clone();
+        offload(move || seek::seek(&connection, &splits, &target)).await?
     }
 
     async fn reader(&self) -> Result<Box<dyn SplitReader<S3Source>>> {
