@@ -33,7 +33,10 @@ const LOCK_WAIT: Duration = Duration::from_secs(2);
 pub(super) struct Disk {
     /// As the user gave it, for messages.
     path: PathBuf,
-    canonical: Arc<Path>,
+    canonical: PathBuf,
+    /// While this is held, no source of the process reads the file. A close gives it up, since the
+    /// producer's task or a clone of its handle may keep this value for longer.
+    registration: Option<Arc<Path>>,
     file: Arc<File>,
     compression: Compression,
     /// The length that has been acknowledged.
@@ -78,10 +81,11 @@ impl Disk {
             }
             std::thread::sleep(Duration::from_millis(20));
         };
-        let canonical = register_written(fs::canonicalize(path)?);
+        let canonical = fs::canonicalize(path)?;
         sync_folder(&canonical);
         Ok(Self {
             path: path.to_owned(),
+            registration: Some(register_written(canonical.clone())),
             canonical,
             compression: Compression::of_name(path),
             length: file.metadata()?.len(),
@@ -437,6 +441,7 @@ impl Disk {
     }
 
     pub(super) fn close(&mut self) {
+        self.registration = None;
         if self.checkpointed == Some(self.length) && self.note.take().is_some() {
             // A note that stays does no harm: it names nothing past the checkpoint.
             _ = Note::remove(&self.canonical);

@@ -8,10 +8,10 @@ use std::{
 };
 
 use connector_base::{
-    ErrorKind, Record, Result,
+    ErrorKind, Producer, Record, Result, SourceReader, Watermarks,
     sink::{Lane, Sink, SinkClient},
 };
-use connector_file::FileSink;
+use connector_file::{FileSink, FileSource};
 use connector_testing::eventually;
 use tempfile::tempdir;
 
@@ -144,6 +144,28 @@ async fn a_write_that_was_given_up_and_retried_appears_once() {
     }
     send(&*client, "a").await;
     assert_eq!(fs::read_to_string(&path).unwrap(), acknowledged + "a\n");
+}
+
+#[tokio::test]
+async fn a_file_can_be_read_as_soon_as_its_producer_has_closed() {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("out");
+    let producer = Producer::builder(FileSink::new(&path));
+    let producer = producer.open().await.unwrap();
+    producer.send(Record::new("a")).await.unwrap();
+    let open_reader = || {
+        let source = FileSource::new(&path);
+        let builder = SourceReader::builder().source("lines", source, Watermarks::monotonic());
+        builder.open()
+    };
+    let error = open_reader().await.err().unwrap();
+    assert!(error.to_string().contains("both read and written"));
+
+    // A clone outlives the close, as the producer's own task may for a moment.
+    producer.clone().close().await.unwrap();
+    let mut reader = open_reader().await.unwrap();
+    let batch = reader.next().await.unwrap().unwrap();
+    assert_eq!(batch.records().len(), 1);
 }
 
 #[tokio::test]
