@@ -6,6 +6,7 @@ import os
 import queue
 import sys
 import threading
+from contextlib import closing, suppress
 from functools import cache
 from typing import Any, Callable
 
@@ -16,13 +17,17 @@ Json = dict[str, Any]
 # Producers that stay attached until the process ends.
 HELD: list[pulsar.Producer] = []
 
+# All attempts together end before the test's own limit of 120 seconds.
+READ_ATTEMPTS = 3
+READ_TIMEOUT_SECONDS = 35
+
 
 @cache
-def client(url: str, token: str | None) -> pulsar.Client:
+def client(url: str, token: str | None, timeout_seconds: int = 100) -> pulsar.Client:
     return pulsar.Client(
         url,
         authentication=pulsar.AuthenticationToken(token) if token else None,
-        operation_timeout_seconds=100,
+        operation_timeout_seconds=timeout_seconds,
         logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Error),
     )
 
@@ -69,22 +74,32 @@ def send(request: Json) -> list[list[int]]:
 
 
 def read(request: Json) -> list[Json]:
-    """Gives every message that one partition has now."""
-    connection = client(request["url"], request["token"])
+    """Gives every message that one partition has now.
+
+    Just after an unload, a request for the last id can go unanswered. A new reader asks again.
+    """
+    for _ in range(READ_ATTEMPTS - 1):
+        with suppress(pulsar.Timeout):
+            return read_once(request)
+    return read_once(request)
+
+
+def read_once(request: Json) -> list[Json]:
+    connection = client(request["url"], request["token"], READ_TIMEOUT_SECONDS)
     reader = connection.create_reader(request["topic"], pulsar.MessageId.earliest)
     messages = []
-    while reader.has_message_available():
-        message = reader.read_next(100_000)
-        messages.append(
-            {
-                "key": message.partition_key() or None,
-                "value": base64.b64encode(message.data()).decode(),
-                "properties": sorted(message.properties().items()),
-                "event_time": message.event_timestamp() or None,
-                "publish_time": message.publish_timestamp(),
-            }
-        )
-    reader.close()
+    with closing(reader):
+        while reader.has_message_available():
+            message = reader.read_next(READ_TIMEOUT_SECONDS * 1000)
+            messages.append(
+                {
+                    "key": message.partition_key() or None,
+                    "value": base64.b64encode(message.data()).decode(),
+                    "properties": sorted(message.properties().items()),
+                    "event_time": message.event_timestamp() or None,
+                    "publish_time": message.publish_timestamp(),
+                }
+            )
     return messages
 
 
