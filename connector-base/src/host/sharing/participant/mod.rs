@@ -4,19 +4,17 @@
 //! stopped at once, and released only when a commit that was cut after that has been stored. One
 //! that is lost is dropped, and nothing more is written for it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    mem,
-    sync::Arc,
-    time::Duration,
-};
+mod commits;
+mod surveys;
+
+use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
+use self::{commits::Commit, surveys::Surveying};
 use super::{
-    Change, Grant, Grants, Holdup, ListRequest, Note, Peers, ReadRequest, RowsRead, Survey, Update,
-    note::{Cause, Rest},
-    roster::{Entry, Roster, Trust},
+    Change, Grant, Grants, Holdup, Peers,
+    roster::{Entry, Roster},
     timetable::{ListingNeed, Needs, Timetable},
 };
 use crate::{
@@ -24,10 +22,6 @@ use crate::{
     host::{Hold, Phase, SplitState, Standing},
     time::{Level, millis},
 };
-
-/// A mark lasts for this many intervals and a margin, so one late renewal doesn't end it.
-const MARK_INTERVALS: u32 = 3;
-const MARK_MARGIN: Duration = Duration::from_secs(5);
 
 /// The reader whose splits a [`Participant`] decides.
 pub(crate) trait GroupReader {
@@ -98,22 +92,6 @@ enum LastWrite {
     Due,
     Cut,
     Stored,
-}
-
-#[derive(Debug)]
-enum Surveying {
-    Listing,
-    Reading {
-        began: Instant,
-        /// The starting splits, each with the number of its grant.
-        starting: BTreeMap<String, u64>,
-    },
-}
-
-#[derive(Debug)]
-struct Commit {
-    updates: Vec<Update>,
-    is_routine: bool,
 }
 
 /// One member of a group. Call [`advance`](Self::advance) after any other call, before the reader
@@ -422,243 +400,6 @@ impl Participant {
             self.next_expiry,
         ];
         times.into_iter().flatten().filter(|time| *time > now).min()
-    }
-}
-
-/// Listing the splits and reading the rows. A member begins with one read and then one listing.
-impl Participant {
-    /// Begins the survey that has been due for longest, if none is under way.
-    pub(crate) fn next_survey(&mut self, now: Instant) -> Option<Survey> {
-        if self.survey.is_some() {
-            return None;
-        }
-        let read_time = self.timetable.read_time(self.needs);
-        if let Some(listing_time) = self.timetable.listing_time(self.needs)
-            && listing_time <= now.min(read_time)
-        {
-            return Some(Survey::List(self.begin_listing()));
-        }
-        (read_time <= now).then(|| Survey::Read(self.begin_read(now)))
-    }
-
-    pub(crate) fn begin_listing(&mut self) -> ListRequest {
-        self.survey = Some(Surveying::Listing);
-        self.roster.begin_listing()
-    }
-
-    pub(crate) fn take_listing(
-        &mut self,
-        now: Instant,
-        listed: Vec<SplitState>,
-        retired: &[SplitId],
-        reader: &mut impl GroupReader,
-    ) -> Result<()> {
-        debug_assert!(matches!(self.survey, Some(Surveying::Listing)));
-        self.survey = None;
-        self.needs_review = true;
-        self.timetable.listed(now);
-        for split in retired {
-            self.roster.retire(split.name());
-            if let Some(holding) = self.holdings.get_mut(split.name()) {
-                reader.stop(split)?;
-                holding.stage = Stage::Unsettled;
-            }
-        }
-        self.roster.take_listing(listed);
-        let roster = &self.roster;
-        if !retired.is_empty() || roster.entries().any(|(_, entry)| roster.lacks_row(entry)) {
-            // A lease can be taken only once its row exists, so that can't wait for the interval.
-            self.has_rows_to_change = true;
-            self.timetable.quicken();
-        }
-        Ok(())
-    }
-
-    pub(crate) fn begin_read(&mut self, now: Instant) -> ReadRequest {
-        let mut starting = BTreeMap::new();
-        for (name, holding) in &self.holdings {
-            if matches!(holding.stage, Stage::Unsettled) && self.roster.get(name).is_some() {
-                starting.insert(name.clone(), holding.grant.number);
-            }
-        }
-        let is_founding = self.roster.awaited().is_some();
-        let mut create = Vec::new();
-        for (_, entry) in self.roster.entries() {
-            if self.roster.lacks_row(entry) {
-                create.push(Update {
-                    state: entry.state().clone(),
-                    note: self.note(entry.state(), is_founding, None),
-                    grant: None,
-                });
-            }
-        }
-        let request = ReadRequest {
-            forget: self.roster.dismissed(),
-            create,
-            starting: starting.keys().cloned().collect(),
-        };
-        self.survey = Some(Surveying::Reading {
-            began: now,
-            starting,
-        });
-        request
-    }
-
-    pub(crate) fn take_rows(&mut self, now: Instant, read: RowsRead) {
-        let Some(Surveying::Reading { began, starting }) = self.survey.take() else {
-            debug_assert!(false, "rows answer a read");
-            return;
-        };
-        self.needs_review = true;
-        self.has_rows_to_change = false;
-        self.timetable.read(now);
-        let postponed = BTreeSet::from_iter(read.postponed);
-        let is_final = |name: &str, holding: &Holding| {
-            starting.get(name) == Some(&holding.grant.number) && !postponed.contains(name)
-        };
-        let holdings = &self.holdings;
-        self.roster
-            .take_rows(read.rows, began, |name| match holdings.get(name) {
-                None => Trust::MayBeStale,
-                Some(holding) if !matches!(holding.stage, Stage::Unsettled) => Trust::Superseded,
-                Some(holding) if is_final(name, holding) => Trust::Final,
-                Some(_) => Trust::Unsettled,
-            });
-        for (name, holding) in &mut self.holdings {
-            if is_final(name, holding) {
-                holding.stage = Stage::Settled;
-            }
-        }
-    }
-
-    /// Has the survey under way tried again, no sooner than `retry_at`.
-    pub(crate) fn survey_failed(&mut self, retry_at: Instant) {
-        match self.survey.take() {
-            Some(Surveying::Listing) => self.timetable.put_off_listing(retry_at),
-            Some(Surveying::Reading { .. }) => self.timetable.put_off_read(retry_at),
-            None => debug_assert!(false, "only a survey under way can fail"),
-        }
-    }
-}
-
-/// Writing the member's own rows.
-impl Participant {
-    pub(crate) fn is_commit_due(&self, now: Instant) -> bool {
-        self.commit.is_none() && self.timetable.commit_time(self.needs) <= now
-    }
-
-    /// Says that the next cut may be the member's last.
-    pub(crate) fn prepare_to_leave(&mut self) {
-        for holding in self.holdings.values_mut() {
-            holding.written = None;
-        }
-    }
-
-    /// The rows that have changed or are due to be written again. All that the reader has handed out
-    /// must be in the outputs, and must be durable there before the rows are written.
-    pub(crate) fn cut(&mut self, now: Instant, reader: &impl GroupReader) -> Result<Vec<Update>> {
-        debug_assert!(self.commit.is_none(), "commits are made one at a time");
-        let is_routine = self.timetable.routine_commit_time() <= now;
-        self.beat += u64::from(is_routine);
-        self.published = reader.hold();
-
-        let mut states = Vec::new();
-        for (state, is_idle) in reader.progress()? {
-            states.push((state, is_idle.then_some(Cause::Idle)));
-        }
-        for (name, holding) in &mut self.holdings {
-            match &mut holding.stage {
-                Stage::Unsettled | Stage::Claiming | Stage::Reading(_) => {}
-                Stage::Settled => {
-                    if let Some(entry) = self.roster.get(name) {
-                        let is_founder = !self.roster.is_founded() && !entry.state().is_finished();
-                        if is_founder || self.roster.lacks_row(entry) {
-                            states.push((entry.state().clone(), None));
-                            holding.stage = Stage::Claiming;
-                        }
-                    }
-                }
-                Stage::Stopped(state, write) => {
-                    if *write == LastWrite::Due {
-                        *write = LastWrite::Cut;
-                    }
-                    let cause = (state.phase == Phase::Ended).then_some(Cause::Ended);
-                    states.push(((**state).clone(), cause));
-                }
-            }
-        }
-
-        let is_founding = self.roster.awaited().is_some();
-        let mut updates = Vec::new();
-        for (state, cause) in states {
-            let name = state.id.name();
-            let (Some(holding), Some(entry)) = (self.holdings.get(name), self.roster.get(name))
-            else {
-                debug_assert!(false, "the reader has only the member's own splits");
-                continue;
-            };
-            let note = self.note(&state, is_founding, cause);
-            let is_due = self.terms.rewrite_after.is_some_and(|longest| {
-                holding
-                    .written
-                    .is_none_or(|written| now - written >= longest)
-            });
-            if is_due || !entry.has_stored(&state, &note) {
-                let grant = Some(holding.grant.number);
-                updates.push(Update { state, note, grant });
-            }
-        }
-        self.commit = Some(Commit {
-            updates: updates.clone(),
-            is_routine,
-        });
-        Ok(updates)
-    }
-
-    fn note(&self, state: &SplitState, is_founding: bool, cause: Option<Cause>) -> Note {
-        let lasts = self.terms.interval * MARK_INTERVALS + MARK_MARGIN;
-        let mut note = Note::new(self.terms.member.clone(), state.watermark);
-        note.is_closed = state.phase == Phase::Closed;
-        note.is_founding = is_founding;
-        note.rest = cause.map(|cause| Rest {
-            cause,
-            beat: self.beat,
-            millis: millis(lasts).unsigned_abs(),
-        });
-        note
-    }
-
-    /// Takes in that the last cut is stored. The grants must be current, since the row of a split
-    /// that was lost meanwhile may not have been written.
-    pub(crate) fn stored(&mut self, now: Instant) {
-        let Some(commit) = self.commit.take() else {
-            debug_assert!(false, "only a cut can be stored");
-            return;
-        };
-        self.needs_review = true;
-        self.timetable.committed(now, commit.is_routine);
-        for update in commit.updates {
-            if let Some(holding) = self.holdings.get_mut(update.state.id.name())
-                && update.grant == Some(holding.grant.number)
-            {
-                holding.written = Some(now);
-                self.roster.take_written(update.state, update.note);
-            }
-        }
-        for (name, holding) in &mut self.holdings {
-            match &mut holding.stage {
-                Stage::Claiming if self.roster.get(name).is_some() => {
-                    holding.stage = Stage::Settled
-                }
-                // A listing has dropped the split. If it comes back, it has a row.
-                Stage::Claiming => holding.stage = Stage::Unsettled,
-                Stage::Stopped(state, LastWrite::Cut) if state.phase == Phase::Closed => {
-                    holding.stage = Stage::Settled;
-                }
-                Stage::Stopped(_, write) if *write == LastWrite::Cut => *write = LastWrite::Stored,
-                _ => {}
-            }
-        }
     }
 }
 
