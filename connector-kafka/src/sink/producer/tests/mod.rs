@@ -2,6 +2,7 @@
 
 mod cases;
 mod model;
+mod rig;
 mod simulation;
 
 use std::time::Duration;
