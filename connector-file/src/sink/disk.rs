@@ -446,6 +446,11 @@ impl Disk {
             // A note that stays does no harm: it names nothing past the checkpoint.
             _ = Note::remove(&self.canonical);
         }
+        // A provisional file is removed at the drop, which is safe only under the lock.
+        if !self.is_provisional {
+            // If this fails, the lock ends at the drop.
+            _ = self.file.unlock();
+        }
         if let Some(replay) = &self.replay {
             tracing::warn!(
                 "{} has lines after byte {} that this run didn't write; they are kept, and a run \

@@ -169,6 +169,22 @@ async fn a_file_can_be_read_as_soon_as_its_producer_has_closed() {
 }
 
 #[tokio::test]
+async fn a_writer_that_has_closed_makes_way_for_the_next_before_it_is_dropped() {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("out");
+    let first = open(&path, None).await.unwrap();
+    send(&*first, "a").await;
+    let state = first.snapshot().await.unwrap();
+    first.close().await.unwrap();
+
+    let second = open(&path, Some(&state)).await.unwrap();
+    drop(first);
+    send(&*second, "b").await;
+    second.close().await.unwrap();
+    assert_eq!(fs::read_to_string(&path).unwrap(), "a\nb\n");
+}
+
+#[tokio::test]
 async fn a_second_writer_is_refused() {
     let folder = tempdir().unwrap();
     let path = folder.path().join("out");
