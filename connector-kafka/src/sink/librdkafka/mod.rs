@@ -1,8 +1,10 @@
 //! The write path through librdkafka's producer.
 //!
 //! `session` hands a request's records to the `writer`. `outstanding` collects librdkafka's report
-//! on each, and `verdict` says what a report means. `transactor` runs transactions on the same writer.
+//! on each, `verdict` says what a report means, and `arrivals` what their order means. `transactor`
+//! runs transactions on the same writer.
 
+mod arrivals;
 mod outstanding;
 mod session;
 mod transactor;

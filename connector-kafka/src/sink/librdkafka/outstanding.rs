@@ -11,7 +11,10 @@ use tokio::{
     time::Instant,
 };
 
-use super::verdict::Verdict;
+use super::{
+    arrivals::{Arrival, Arrivals},
+    verdict::Verdict,
+};
 use crate::{
     librdkafka::{Deliveries, Delivery, Failure, Observer, PartitionKey},
     sink::{
@@ -38,7 +41,7 @@ pub(super) enum Fate {
     Spared,
     /// Its batch was refused, and it isn't known for which record's fault, if any one's.
     Doubtful(Failure),
-    /// It was stored ahead of a spared record of its partition, and must follow that one again.
+    /// It was stored ahead of an earlier record of its partition, and must follow that one again.
     Early,
 }
 
@@ -62,6 +65,7 @@ pub(super) struct Outstanding {
     pub(super) progress: Notify,
     warning: Mutex<OutageWarning>,
     is_transactional: bool,
+    is_idempotent: bool,
 }
 
 #[derive(Default)]
@@ -80,6 +84,8 @@ struct State {
 struct Request {
     remaining: usize,
     failures: Failures,
+    /// Kept only without idempotence, where requests go one at a time.
+    arrivals: Arrivals,
     done: oneshot::Sender<Failures>,
     since: Instant,
 }
@@ -92,12 +98,13 @@ pub(super) struct Awaited<'a> {
 }
 
 impl Outstanding {
-    pub(super) fn new(warning: OutageWarning, is_transactional: bool) -> Self {
+    pub(super) fn new(warning: OutageWarning, is_transactional: bool, is_idempotent: bool) -> Self {
         Self {
             state: Mutex::default(),
             progress: Notify::new(),
             warning: Mutex::new(warning),
             is_transactional,
+            is_idempotent,
         }
     }
 
@@ -114,6 +121,7 @@ impl Outstanding {
         let request = Request {
             remaining: records,
             failures: Vec::new(),
+            arrivals: Arrivals::default(),
             done: sender,
             since: Instant::now(),
         };
@@ -154,6 +162,9 @@ impl Outstanding {
                 run = (report.tag & !INDEX, 0);
             }
             run.1 += 1;
+            if !self.is_idempotent {
+                state.arrive(&report);
+            }
             match report.result {
                 Ok(()) if state.setbacks.spared && state.gaps.contains(&report.partition) => {
                     state.note(report.tag, Fate::Early);
@@ -187,9 +198,23 @@ impl State {
         };
         request.remaining = request.remaining.saturating_sub(records);
         if request.remaining == 0
-            && let Some(request) = self.requests.remove(&first_tag)
+            && let Some(mut request) = self.requests.remove(&first_tag)
         {
+            let early = request.arrivals.out_of_order();
+            request
+                .failures
+                .extend(early.map(|index| (index, Fate::Early)));
             let _ = request.done.send(request.failures);
+        }
+    }
+
+    fn arrive(&mut self, report: &Delivery) {
+        if let Some(request) = self.requests.get_mut(&(report.tag & !INDEX)) {
+            let arrival = Arrival {
+                index: report.tag & INDEX,
+                is_stored: report.result.is_ok(),
+            };
+            request.arrivals.push(report.partition, arrival);
         }
     }
 

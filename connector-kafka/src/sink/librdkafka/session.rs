@@ -139,13 +139,16 @@ impl LibrdkafkaPath {
         };
         let queue_size = settings.number("queue.buffering.max.kbytes");
         let queue_size = queue_size.map_or(u64::MAX, |kib| kib.saturating_mul(1024));
+        // Without idempotence the order of reports is checked, so records are queued as they came.
+        let keyed_partitions =
+            keyed_partitions(sink, router, own).filter(|_| is_idempotent(settings));
         Ok(Self {
             sink: sink.clone(),
             settings: settings.clone(),
             turn: Mutex::new(Session::new(sink, settings, batching)?),
             sending: AtomicUsize::new(0),
             max_size: record_bytes.min(queue_size),
-            keyed_partitions: keyed_partitions(sink, router, own),
+            keyed_partitions,
         })
     }
 

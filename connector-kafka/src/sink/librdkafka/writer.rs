@@ -51,7 +51,11 @@ impl Writer {
         let config = config.fixed("enable.gapless.guarantee", halts);
 
         let warning = OutageWarning::new(&sink.topic, settings.address());
-        let outstanding = Arc::new(Outstanding::new(warning, is_transactional));
+        let outstanding = Arc::new(Outstanding::new(
+            warning,
+            is_transactional,
+            is_idempotent(settings),
+        ));
         let producer = librdkafka::Client::new(&config, Kind::Producer(outstanding.clone()))?;
         Ok(Self {
             producer,
