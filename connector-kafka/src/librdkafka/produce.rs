@@ -16,6 +16,9 @@ use super::{
     handle::{Complaint, Event, Owned, millis},
 };
 
+/// The offset of a record that no broker has acknowledged.
+const NO_ANSWER: i64 = sys::RD_KAFKA_OFFSET_INVALID as i64;
+
 /// The report on one batch: what became of each record in it.
 pub(crate) struct Deliveries<'a>(&'a Event);
 
@@ -77,12 +80,28 @@ impl Iterator for Deliveries<'_> {
             // `rd_kafka_message_produce_errstr` points to.
             result: Failure::check(message.err, String::new),
         };
+        if delivery.result.is_ok() && delivery.offset == NO_ANSWER {
+            delivery.result = Err(unconfirmed());
+        }
         if delivery.result.is_err() {
             // SAFETY: the message is valid, and only this iterator reads the event.
             delivery.time = unsafe { time_of_failed(pointer.cast_mut()) };
         }
         Some(delivery)
     }
+}
+
+/// The failure of a record that librdkafka only presumes to be stored.
+///
+/// If a batch awaits a retry and the next one is acknowledged, librdkafka reports both as stored,
+/// since a broker allows no gap in a producer's sequence. But a broker that doesn't know the
+/// producer, or has forgotten it, takes any sequence, and then the first batch is not in the log.
+#[cold]
+fn unconfirmed() -> Failure {
+    Failure::new(
+        Code::Inconsistent,
+        "a later batch was stored before its retry",
+    )
 }
 
 /// librdkafka gives no timestamp for a message that has an error, so this clears the error first.

@@ -59,8 +59,8 @@ const ZSTD_FROM: i16 = 7;
 /// - Under exactly-once, a record that the broker rejects ends its transaction and fails the job.
 ///   Only one that the topic's settings rule out can be set aside.
 /// - A batch that was stored ahead of a refused one is repeated behind it, so that each key ends on
-///   its newest record. That happens only with a producer's first batches to a partition, or
-///   without idempotence.
+///   its newest record. That happens only without idempotence, or if fewer than five records were
+///   in flight to the partition. Under exactly-once the transaction ends as `Aborted` instead.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

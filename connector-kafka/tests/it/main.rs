@@ -28,6 +28,7 @@
 //! | Keys are partitioned as in Java | `keys_go_to_the_partitions_that_java_chooses` |
 //! | Order is kept | `each_partition_keeps_the_order_of_its_records_with_keys_or_without` |
 //! | Retries neither repeat nor reorder | `lost_requests_and_replies_neither_repeat_nor_reorder_records` |
+//! | Through librdkafka, a batch that is overtaken is not lost | `a_first_batch_that_is_overtaken_is_not_taken_for_stored`, `a_transaction_does_not_commit_without_its_overtaken_batch` |
 //! | A backfill is stored once, though the broker forgets its producer | `a_batch_whose_reply_was_lost_as_the_broker_restarted_is_stored_once` |
 //! | A rejected record fails alone, and the rest keep their order | `a_record_dated_too_far_ahead_is_set_aside_alone`, `rejections_among_many_requests_neither_lose_repeat_nor_reorder_records` |
 //! | Nothing is written only to be deleted at once | `a_backfill_that_kafka_would_delete_fails_the_job_and_nothing_is_set_aside`, `stragglers_among_current_records_are_stored_with_keys_or_without` |
@@ -111,6 +112,7 @@ mod groups;
 mod hosted;
 mod kafka_3;
 mod loss;
+mod overtaking;
 mod own_host;
 mod producer;
 mod reading;

@@ -1,7 +1,6 @@
 //! A broker refuses whole batches, but only the record at fault may fail.
 
 use std::{
-    collections::HashSet,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -31,7 +30,7 @@ fn two_hours_ahead() -> Timestamp {
 }
 
 /// Numbered records with 50 keys, of which those that `is_bad` picks are dated too far ahead.
-fn with_future_records(count: i64, is_bad: impl Fn(i64) -> bool) -> Vec<Record> {
+pub(crate) fn with_future_records(count: i64, is_bad: impl Fn(i64) -> bool) -> Vec<Record> {
     let record = |number: i64| {
         let record = Record::new(number.to_string()).with_key((number % 50).to_string());
         match is_bad(number) {
@@ -43,7 +42,7 @@ fn with_future_records(count: i64, is_bad: impl Fn(i64) -> bool) -> Vec<Record> 
 }
 
 /// Writes `records`, and gives those that were set aside, with their errors.
-async fn set_aside(sink: KafkaSink, records: Vec<Record>) -> (Vec<Record>, Vec<Error>) {
+pub(crate) async fn set_aside(sink: KafkaSink, records: Vec<Record>) -> (Vec<Record>, Vec<Error>) {
     let failed = Arc::new(Mutex::new(Vec::new()));
     let log = failed.clone();
     let producer = Producer::builder(sink).on_error(move |record, error| {
@@ -158,65 +157,6 @@ async fn rejections_among_many_requests_neither_lose_repeat_nor_reorder_records(
     let stored = topic.records().await;
     assert!(stored.iter().all(|records| numbers(records).is_sorted()));
     assert!(sorted(&stored.concat()) == good);
-}
-
-fn without_idempotence(sink: KafkaSink) -> KafkaSink {
-    sink.option("enable.idempotence", "false")
-        .option("max.in.flight.requests.per.connection", "1")
-}
-
-/// The numbers of `records`, each where it stands for the last time.
-fn last_copies(records: &[Record]) -> Vec<i64> {
-    let mut seen = HashSet::new();
-    let mut numbers = numbers(records);
-    numbers.reverse();
-    numbers.retain(|number| seen.insert(*number));
-    numbers.reverse();
-    numbers
-}
-
-#[tokio::test]
-async fn without_idempotence_the_last_copies_are_in_order() {
-    // The batches before the refused one, if there are any, are stored only once.
-    for bad in [50, 550] {
-        let topic = Topic::rejecting_the_future(1, &[]).await;
-        let sink = without_idempotence(topic.sink()).option("batch.num.messages", "100");
-        let records = with_future_records(1000, |number| number == bad);
-        let (failed, _) = set_aside(sink, records).await;
-        assert_eq!(numbers(&failed), [bad]);
-        let expected = Vec::from_iter((0..1000).filter(|number| *number != bad));
-        assert_eq!(last_copies(&topic.records().await[0]), expected);
-    }
-}
-
-/// Writes 1,000 records in batches of 100, and gives what is stored. The broker refuses the first
-/// batch for a passing reason, and says so only when the next one is ready to go.
-async fn write_with_a_retry(configure: impl FnOnce(KafkaSink) -> KafkaSink) -> Vec<Record> {
-    let topic = Topic::create(1).await;
-    let relay = Relay::start(&topic.address);
-    relay.swap_once(Relay::PRODUCE, &topic.name, &topic.name.to_uppercase());
-    let mut delay = Some(Duration::from_millis(300));
-    relay.edit_replies(move |api_key, _| {
-        if let Some(delay) = delay.take_if(|_| api_key == Relay::PRODUCE) {
-            std::thread::sleep(delay);
-        }
-    });
-    let sink = KafkaSink::new(relay.address(), &topic.name).option("batch.num.messages", "100");
-    write(configure(sink), numbered(0..1000)).await.unwrap();
-    assert!(!relay.will_swap(&topic.name));
-    topic.records().await.remove(0)
-}
-
-#[tokio::test]
-async fn without_idempotence_a_batch_that_overtakes_a_retry_is_repeated_behind_it() {
-    let stored = write_with_a_retry(without_idempotence).await;
-    assert_eq!(last_copies(&stored), Vec::from_iter(0..1000));
-}
-
-#[tokio::test]
-async fn with_idempotence_librdkafka_retries_its_first_batch_in_order() {
-    let stored = write_with_a_retry(|sink| sink.write_path(WritePath::Librdkafka)).await;
-    assert_eq!(numbers(&stored), Vec::from_iter(0..1000));
 }
 
 async fn on_a_compacted_topic_only_records_with_no_key_are_set_aside(path: WritePath) {

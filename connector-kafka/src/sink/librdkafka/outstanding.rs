@@ -37,7 +37,7 @@ pub(super) type Failures = Vec<(usize, Fate)>;
 #[derive(Debug, Clone)]
 pub(super) enum Fate {
     Failed(Failure),
-    /// Its batch was refused for another record's fault.
+    /// Its batch was refused for another record's fault, or overtaken while it awaited a retry.
     Spared,
     /// Its batch was refused, and it isn't known for which record's fault, if any one's.
     Doubtful(Failure),

@@ -52,7 +52,10 @@ impl Verdict {
     /// Whether the record with `tag`, which failed with `failure`, may be free of fault.
     pub(super) fn spares(self, tag: usize, failure: &Failure) -> bool {
         match self {
-            Self::Individual => failure.code == Code::InvalidDifferentRecord,
+            Self::Individual => matches!(
+                failure.code,
+                Code::InvalidDifferentRecord | Code::Inconsistent
+            ),
             Self::Culprit(culprit) => tag != culprit,
             Self::TooLarge | Self::Unnamed => true,
         }
