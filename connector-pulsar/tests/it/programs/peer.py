@@ -6,7 +6,7 @@ import os
 import queue
 import sys
 import threading
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cache
 from typing import Any, Callable
 
@@ -76,11 +76,14 @@ def send(request: Json) -> list[list[int]]:
 def read(request: Json) -> list[Json]:
     """Gives every message that one partition has now.
 
-    Just after an unload, a request for the last id can go unanswered. A new reader asks again.
+    Just after an unload, a broker with transactions can leave a request for the last id
+    unanswered, or fail it after 30 seconds. A new reader asks again.
     """
     for _ in range(READ_ATTEMPTS - 1):
-        with suppress(pulsar.Timeout):
+        try:
             return read_once(request)
+        except (pulsar.Timeout, pulsar.UnknownError) as error:
+            print(f"reading {request['topic']} again after: {error}", file=sys.stderr)
     return read_once(request)
 
 
